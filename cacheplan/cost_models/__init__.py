@@ -1,0 +1,1 @@
+"""Prices, bills, the price of lost context, and forecasts."""

@@ -1,0 +1,53 @@
+"""What the planner needs to know about a model."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cacheplan.cost_models.prices import PriceList
+
+CacheKind = Literal["markers", "breakpoints", "automatic"]
+
+
+@dataclass(frozen=True, slots=True)
+class CacheRules:
+    kind: CacheKind
+    """`markers`: Anthropic's. `breakpoints`: GPT-5.6 and later. `automatic`: best effort, with free writes."""
+    min_tokens: int
+    hit_rates: tuple[tuple[float, float], ...]
+    """(seconds since last use, chance of a hit up to then), ascending, for the short lifetime."""
+    long_seconds: float = 0.0
+    """The long lifetime, or 0 where there is none."""
+    lifetime_names: tuple[str, ...] = ()
+    step_tokens: int = 1
+    """Hits are rounded down to a multiple of this."""
+
+    @property
+    def short_seconds(self) -> float:
+        return self.hit_rates[0][0]
+
+    def hit_chance(self, idle_seconds: float, long: bool = False) -> float:
+        if long:
+            return float(idle_seconds <= self.long_seconds)
+        for limit, chance in self.hit_rates:
+            if idle_seconds <= limit:
+                return chance
+        return 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    name: str
+    prices: PriceList
+    cache: CacheRules
+    window: int
+    """The most tokens of prompt plus output."""
+    max_input: int
+    token_scale: float = 1.0
+    """This model's tokens per token of our estimate, until its usage says better."""
+    binds_thinking: bool = False
+    """Thinking blocks are rejected once anything before them changes."""
+    keeps_thinking: bool = True
+    """False where the provider strips the thinking of earlier user turns."""
+    system_messages: bool = False
+    """Anthropic accepts `role: "system"` in mid-conversation."""
+    image_tokens_cap: int = 36_000

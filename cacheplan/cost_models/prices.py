@@ -1,0 +1,78 @@
+"""The bill for a usage. Every function takes plain numbers or NumPy arrays of them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Amount: TypeAlias = Any
+"""A float, or an array of floats when many cases are billed at once."""
+
+
+class Usage(NamedTuple):
+    """One call's tokens by class. The classes never overlap, whatever the provider's own fields do."""
+
+    uncached: Amount = 0
+    read: Amount = 0
+    write_short: Amount = 0
+    write_long: Amount = 0
+    output: Amount = 0
+
+    @property
+    def prompt(self) -> Amount:
+        return self.uncached + self.read + self.write_short + self.write_long
+
+    @property
+    def written(self) -> Amount:
+        return self.write_short + self.write_long
+
+    def plus(self, other: "Usage") -> "Usage":
+        return Usage(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+class Prices(NamedTuple):
+    """USD per token, in the order of `Usage`."""
+
+    uncached: Amount
+    read: Amount
+    write_short: Amount
+    write_long: Amount
+    output: Amount
+
+
+class Bill(NamedTuple):
+    """USD by token class."""
+
+    uncached: Amount
+    read: Amount
+    write_short: Amount
+    write_long: Amount
+    output: Amount
+
+    @property
+    def total(self) -> Amount:
+        return self.uncached + self.read + self.write_short + self.write_long + self.output
+
+
+@dataclass(frozen=True, slots=True)
+class PriceList:
+    base: Prices
+    cliffs: tuple[tuple[int, Prices], ...] = ()
+    """Ascending. A prompt past a cliff, cached tokens included, is billed whole at that cliff's prices."""
+
+    def at(self, prompt: Amount) -> Prices:
+        prices = self.base
+        for start, dearer in self.cliffs:
+            if isinstance(prompt, np.ndarray):
+                prices = Prices(*(np.where(prompt > start, *pair) for pair in zip(dearer, prices, strict=True)))
+            elif prompt > start:
+                prices = dearer
+        return prices
+
+    def bill(self, usage: Usage) -> Bill:
+        uncached, read, short, long, output = usage
+        per = self.at(uncached + read + short + long) if self.cliffs else self.base
+        return Bill(uncached * per[0], read * per[1], short * per[2], long * per[3], output * per[4])
+
+    def cost(self, usage: Usage) -> Amount:
+        return sum(self.bill(usage))

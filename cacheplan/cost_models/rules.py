@@ -1,0 +1,80 @@
+"""Cache and context rules that genai-prices lacks. Checked 2027-01-02 against the providers' guides, not live APIs.
+
+Anthropic: https://platform.claude.com/docs/en/build-with-claude/prompt-caching
+OpenAI:    https://developers.openai.com/api/docs/guides/prompt-caching
+Gemini:    https://ai.google.dev/gemini-api/docs/caching
+DeepSeek:  https://api-docs.deepseek.com/guides/kv_cache
+"""
+
+import re
+from typing import Any
+
+from cacheplan.cost_models.models import CacheRules
+
+MINUTE, HOUR = 60.0, 3600.0
+
+# No provider states these. They are the share of calls that hit in public GPT-5.4 and 5.5 logs (96, 82, 59 and 29%),
+# with each miss rate halved, because a call that misses usually still reads part of its prompt.
+BEST_EFFORT = ((MINUTE, 0.98), (5 * MINUTE, 0.91), (10 * MINUTE, 0.8), (HOUR, 0.5))
+
+LONG_WRITE_MULTIPLE = {"markers": 2.0, "breakpoints": 2.5}
+SHORT_WRITE_MULTIPLE = 1.25
+DEFAULT_WINDOW = 128_000
+
+# The first pattern that matches gives the minimum cacheable prefix. Opus and Sonnet 5.6 are assumed to follow 5.5.
+_CLAUDE_MINIMUMS = (
+    (r"opus-4-7|3-5-haiku|3-haiku", 2048),
+    (r"opus-4-[56]|haiku-4-5", 4096),
+    (r"claude-3|-4(-|$)|sonnet-5$", 1024),
+    (r"", 512),
+)
+
+
+def markers(min_tokens: int = 1024) -> CacheRules:
+    return CacheRules("markers", min_tokens, ((5 * MINUTE, 1.0),), HOUR, ("5m", "1h"))
+
+
+def breakpoints(min_tokens: int = 1024) -> CacheRules:
+    return CacheRules("breakpoints", min_tokens, ((30 * MINUTE, 1.0),), 12 * HOUR, ("30m", "12h"))
+
+
+def automatic(min_tokens: int = 1024, step_tokens: int = 128) -> CacheRules:
+    return CacheRules("automatic", min_tokens, BEST_EFFORT, step_tokens=step_tokens)
+
+
+def self_hosted() -> CacheRules:
+    """vLLM and llama.cpp evict by memory pressure, not by age."""
+    return CacheRules("automatic", 1, ((24 * HOUR, 1.0),))
+
+
+def facts(name: str) -> dict[str, Any]:
+    """`Model` fields for a canonical model name; `window` is used only where genai-prices has none."""
+    if "claude" in name:
+        return _claude(name.replace(".", "-"))
+    if name.startswith("gpt-") and _version(name) >= (5, 6):
+        return {"cache": breakpoints(), "window": 1_050_000, "max_input": 922_000}
+    if name.startswith("gpt-5") and (_version(name) < (5, 4) or re.search("mini|nano", name)):
+        return {"cache": automatic(), "window": 400_000, "max_input": 272_000}
+    if "gemini" in name:
+        return {"cache": automatic(2048 if _version(name) < (3, 0) else 4096, 1), "window": 1_048_576}
+    if "deepseek" in name:
+        return {"cache": CacheRules("automatic", 64, ((6 * HOUR, 0.98),), step_tokens=64), "window": 1_000_000}
+    return {"cache": automatic(), "window": DEFAULT_WINDOW}
+
+
+def _claude(name: str) -> dict[str, Any]:
+    version = _version(name)
+    return {
+        "cache": markers(next(tokens for pattern, tokens in _CLAUDE_MINIMUMS if re.search(pattern, name))),
+        "window": 1_000_000 if version >= (4, 6) else 200_000,
+        "token_scale": 1.5 if version >= (4, 7) else 1.18,
+        "binds_thinking": version >= ((5, 1) if re.search("fable|mythos", name) else (5, 5)),
+        "keeps_thinking": version >= ((4, 5) if "opus" in name else (4, 6)),
+        "system_messages": version >= (4, 8) and not name.endswith("sonnet-5"),
+        "image_tokens_cap": 4784 if version >= (4, 7) else 1568,
+    }
+
+
+def _version(name: str) -> tuple[int, int]:
+    found = re.search(r"(?<!\d)(\d)(?:[.-](\d)(?!\d))?", name)
+    return (int(found[1]), int(found[2] or 0)) if found else (0, 0)

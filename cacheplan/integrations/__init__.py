@@ -1,0 +1,1 @@
+"""The planner wired to real clocks, stores, SDKs and frameworks."""

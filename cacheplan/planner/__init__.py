@@ -1,0 +1,1 @@
+"""The decision and the conversation state around it. Nothing here does I/O."""

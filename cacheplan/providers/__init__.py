@@ -1,0 +1,1 @@
+"""Each API's request shapes, validity rules and prefix cache."""

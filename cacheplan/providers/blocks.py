@@ -1,0 +1,60 @@
+"""The unit that every API's prompt is split into."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from hashlib import sha256
+
+
+class Kind(IntEnum):
+    TOOLS = 0
+    """All tool definitions, as one block."""
+    SYSTEM = 1
+    """System or developer text, or an item that configures the conversation."""
+    USER = 2
+    RESULT = 3
+    ASSISTANT = 4
+    """The model's text, and anything else it produced that we pass through unread."""
+    THINKING = 5
+    CALL = 6
+
+    @property
+    def from_model(self) -> bool:
+        return self >= Kind.ASSISTANT
+
+
+@dataclass(slots=True)
+class Block:
+    """Never changed once built: conversations share blocks."""
+
+    kind: Kind
+    text: str
+    """What a reader would see. For a call, its arguments as JSON; for media, a short description."""
+    tokens: float
+    digest: bytes
+    """Identifies the content, whatever its key order and cache markers."""
+    tool: str = ""
+    """The tool's name, on a call."""
+    call_id: str = ""
+    """Pairs a call with its result."""
+    message: int = 0
+    part: int = 0
+    markable: bool = True
+    replaceable: bool = True
+    """False for a result whose shape has no room for a stub."""
+    media_bytes: int = 0
+
+    @property
+    def handle(self) -> str:
+        """The id by which removed content is recalled."""
+        return self.digest[:5].hex()
+
+
+def digest_of(data: bytes) -> bytes:
+    # Cryptographic, because a crafted collision would hand one conversation another's summary.
+    return sha256(data).digest()[:16]
+
+
+def text_block(kind: Kind, text: str, tokens: float, tool: str = "", call_id: str = "") -> Block:
+    """A block that comes from a log or a generator rather than from a request."""
+    content = f"{kind:d}:{call_id}:{tool}:{text}".encode(errors="replace")
+    return Block(kind, text, tokens, digest_of(content), tool, call_id, markable=kind != Kind.THINKING)

@@ -1,0 +1,1 @@
+"""Log readers, replay, baselines, tuning and reports."""

@@ -1,0 +1,49 @@
+"""A recorded or generated conversation, in the one shape that every reader produces."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cacheplan.cost_models.prices import Usage
+from cacheplan.providers.blocks import Block
+
+
+@dataclass(slots=True)
+class Call:
+    started: float
+    """Epoch seconds at the start of the request. Never decreases within a trace."""
+    model: str
+    added: list[Block]
+    """What the user, tools or harness added since the last reply. Never empty."""
+    reply: list[Block]
+    """What the model answered, as it stays in the history. Never empty."""
+    output_tokens: float
+    """The output to bill in a replay."""
+    usage: Usage | None = None
+    """As recorded."""
+    rewound_to: int | None = None
+    """When set, the history is first cut back to the end of this many calls (their replies included) of the
+    current branch."""
+    compacted: bool = False
+    """The application shortened its own history just before this call. `added` leaves its summary out, so that a
+    replay sees the conversation uncut."""
+    recorded_summary: str = ""
+    id: str = ""
+    """The provider's id for the response, by which a call logged twice is counted once."""
+    request: dict[str, Any] | None = None
+    """The whole request, where the log has it."""
+
+
+@dataclass(slots=True)
+class Trace:
+    name: str
+    format: str
+    head: list[Block]
+    """Tools and system text. What the log lacks is one block, sized from the first call's usage."""
+    calls: list[Call]
+    timed: bool = True
+    """False when the log has no times and `started` is assumed."""
+    succeeded: bool | None = None
+    api: str = ""
+    """The API of `Call.request`."""
+    side_calls: list[Call] = field(default_factory=list)
+    """Billed calls that are no part of this history, such as nested agents'. Audited, never replayed."""

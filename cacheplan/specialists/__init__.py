@@ -1,0 +1,1 @@
+"""Compress, summarize, extract, classify and recall."""
