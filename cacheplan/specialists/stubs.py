@@ -1,0 +1,32 @@
+"""Shrinks old tool results to what a later call is most likely to need."""
+
+from collections.abc import Sequence
+from math import sqrt
+
+from cacheplan.planner.protocols import Excerpt
+from cacheplan.providers.tokens import estimate_tokens
+from cacheplan.specialists.facts import Known, clip, count_terms, ends, error_lines, worth
+
+_SCAN_CHARS = 24_000
+_ERROR_SHARE = 0.35
+
+
+def stubs(excerpts: Sequence[Excerpt]) -> list[str]:
+    known = Known()
+    for excerpt in excerpts:
+        known.read(ends(excerpt.arguments, _SCAN_CHARS))
+    return [_stub(excerpt, known) for excerpt in excerpts]
+
+
+def _stub(excerpt: Excerpt, known: Known) -> str:
+    if estimate_tokens(excerpt.text) <= excerpt.max_tokens:
+        return excerpt.text
+    text = ends(excerpt.text, _SCAN_CHARS)
+    errors = clip("\n".join(error_lines(text, 3)), excerpt.max_tokens * _ERROR_SHARE)
+    known.read(errors)
+    start = f"[fragments only] {errors}\n" if errors else "[fragments only] "
+    counts = count_terms(text)
+    ranked = sorted(counts, key=lambda term: -sqrt(counts[term]) * worth(term))
+    terms = known.take(ranked, excerpt.max_tokens - estimate_tokens(start))
+    body = " ".join(terms) if terms or errors else text
+    return clip((start + body).rstrip(), excerpt.max_tokens)
