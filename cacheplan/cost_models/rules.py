@@ -15,11 +15,11 @@ MINUTE, HOUR = 60.0, 3600.0
 
 # No provider states these. They are the share of calls that hit in public GPT-5.4 and 5.5 logs (96, 82, 59 and 29%),
 # with each miss rate halved, because a call that misses usually still reads part of its prompt.
-BEST_EFFORT = ((MINUTE, 0.98), (5 * MINUTE, 0.91), (10 * MINUTE, 0.8), (HOUR, 0.5))
+BEST_EFFORT = ((MINUTE, 0.98), (5 * MINUTE, 0.91), (10 * MINUTE, 0.8), (HOUR, 0.65))
 
 LONG_WRITE_MULTIPLE = {"markers": 2.0, "breakpoints": 2.5}
 SHORT_WRITE_MULTIPLE = 1.25
-DEFAULT_WINDOW = 128_000
+DEFAULT_WINDOW = 1_000_000  # generous, so that a guess never forces an edit
 
 # The first pattern that matches gives the minimum cacheable prefix. Opus and Sonnet 5.6 are assumed to follow 5.5.
 _CLAUDE_MINIMUMS = (

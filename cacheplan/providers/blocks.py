@@ -42,6 +42,8 @@ class Block:
     replaceable: bool = True
     """False for a result whose shape has no room for a stub."""
     media_bytes: int = 0
+    unfinished: bool = False
+    """More will follow under this `call_id`: a server tool's call, or a result of a tool that is still running."""
 
     @property
     def handle(self) -> str:

@@ -1,0 +1,245 @@
+"""Anthropic Messages, first-party and on Bedrock and Vertex.
+
+https://platform.claude.com/docs/en/build-with-claude/prompt-caching
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cacheplan.cost_models.models import Model
+from cacheplan.cost_models.prices import Usage
+from cacheplan.errors import MalformedRequestError
+from cacheplan.providers.blocks import Block, Kind
+from cacheplan.providers.dialect import Dialect, Host, Parts, Reply, block_of, count_at, required_text
+from cacheplan.providers.plain import Json, dig
+from cacheplan.providers.sizes import Sizer
+
+_ROLES = {"user": Kind.USER, "assistant": Kind.ASSISTANT, "system": Kind.SYSTEM}
+_THINKING = ("thinking", "redacted_thinking")
+_MARKABLE = ("image", "document", "search_result")
+_CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_")
+_MAX_BYTES = {"bedrock": 20_000_000, "vertex": 30_000_000}
+
+
+class AnthropicMessages(Dialect):
+    api = "anthropic"
+    output_keys = ("max_tokens",)
+    prefix_parameters = ("speed", "output_config.format")
+    message_parameters = ("tool_choice", "thinking", "output_config.effort")
+
+    def __init__(self, host: Host = "direct") -> None:
+        super().__init__(host)
+        self.max_bytes = _MAX_BYTES.get(host, 32_000_000)
+
+    def split(self, request: Mapping[str, Any]) -> Parts:
+        system = request.get("system")
+        if system and not isinstance(system, str):
+            system = self._listed(request, "system")
+        opening = [{"role": "system", "content": system}] if system else []
+        return Parts(self._listed(request, "tools"), opening, self._listed(request, "messages", required=True))
+
+    def history_offset(self, opening: Sequence[Json]) -> int:
+        return 0
+
+    def tools_block(self, tools: list[Json], sizer: Sizer) -> Block:
+        loaded = [tool for tool in tools if not tool.get("defer_loading")]
+        return block_of(Kind.TOOLS, sizer.json(loaded), loaded, -1, 0, markable=bool(loaded))
+
+    def blocks(self, message: Json, index: int, sizer: Sizer) -> list[Block]:
+        kind = _ROLES.get(required_text(message, "role", ""))
+        if kind is None:
+            raise MalformedRequestError(".role", f"expected one of {', '.join(_ROLES)}")
+        if kind == Kind.SYSTEM and (len(message) > 2 or not message.get("content")):
+            return [block_of(kind, sizer.content(message.get("content")), message, index, 0, markable=False)]
+        parts = self._checked_parts(message)
+        return [self._block(kind, part, index, number, sizer) for number, part in enumerate(parts)]
+
+    def _block(self, role: Kind, part: Json, index: int, number: int, sizer: Sizer) -> Block:
+        type_, place = part["type"], f".content[{number}]"
+        if type_ == "text":
+            return block_of(role, sizer.text(part["text"]), part, index, number, markable=bool(part["text"].strip()))
+        if type_ in _THINKING:
+            sized = sizer.reasoning(part.get("thinking") or "", part.get("signature") or part.get("data") or "")
+            return block_of(Kind.THINKING, sized, part, index, number, markable=False)
+        if type_ in ("tool_use", "tool_result") and (type_ == "tool_use") != (role == Kind.ASSISTANT):
+            raise MalformedRequestError(place, f"a {type_} block cannot stand in a message of this role")
+        if type_ == "tool_use":
+            call_id, tool = required_text(part, "id", place), required_text(part, "name", place)
+            return block_of(Kind.CALL, sizer.json(part.get("input")), part, index, number, call_id=call_id, tool=tool)
+        if type_ == "tool_result":
+            content = part.get("content")
+            # A tool reference loads a deferred tool, and a stub in its place would unload it.
+            plain = not isinstance(content, list) or all(dig(p, "type") in ("text", *_MARKABLE) for p in content)
+            return block_of(
+                Kind.RESULT,
+                sizer.content(content),
+                part,
+                index,
+                number,
+                call_id=required_text(part, "tool_use_id", place),
+                replaceable=plain,
+                unfinished=part.get("status") == "running",
+            )
+        opens = type_.endswith("_tool_use")
+        return block_of(
+            role,
+            sizer.part(part),
+            part,
+            index,
+            number,
+            call_id=str(part.get("id" if opens else "tool_use_id") or ""),
+            tool="compaction" if type_ == "compaction" else "",
+            unfinished=opens,
+            markable=type_ in _MARKABLE,
+        )
+
+    def held_by_server(self, request: Mapping[str, Any]) -> str:
+        return next((key for key in ("thread", "compaction", "resumption") if request.get(key)), "")
+
+    def edited_by_server(self, request: Mapping[str, Any]) -> bool:
+        edits = dig(request.get("context_management") or None, "edits") or ()
+        return any(not str(dig(edit, "type")).startswith("clear_thinking") for edit in edits)
+
+    def window(self, request: Mapping[str, Any], model: Model) -> int:
+        extended = any(beta.startswith("context-1m") for beta in _betas(request))
+        return max(model.window, 1_000_000) if extended else model.window
+
+    def join(self, request: Mapping[str, Any], parts: Parts) -> Json:
+        joined = {**request, "messages": parts.messages}
+        if parts.tools:
+            joined["tools"] = parts.tools
+        if parts.opening:
+            joined["system"] = parts.opening[0]["content"]
+        elif request.get("system"):
+            del joined["system"]
+        return joined
+
+    def can_cache(self, model: Model) -> bool:
+        return model.cache.kind != "breakpoints"
+
+    def replaced(self, message: Json, block: Block, text: str) -> Json:
+        parts = self.parts(message["content"])
+        parts[block.part] = (
+            {**parts[block.part], "content": text} if block.kind == Kind.RESULT else self.text_part(text)
+        )
+        return {**message, "content": parts}
+
+    def without_thinking(self, message: Json) -> Json:
+        kept = [part for part in message["content"] if part["type"] not in _THINKING]
+        return {**message, "content": kept or [self.text_part("[reasoning omitted]")]}
+
+    def summary_messages(self, parts: list[Json], system: list[Json]) -> list[Json]:
+        # A system message must follow a user turn, so those that are still in force become one, after the summary.
+        merged: Json = {}
+        for message in system:
+            if message.get("clear_at") != "next_user_message":
+                content = [*merged.get("content", ()), *self.parts(message.get("content"))]
+                merged = {**merged, **message, **({"content": content} if content else {})}
+        return [{"role": "user", "content": parts}, *([merged] if merged else [])]
+
+    def note(self, request: Json, text: str, model: Model) -> Json:
+        """https://platform.claude.com/docs/en/build-with-claude/mid-conversation-system-messages"""
+        if not model.system_messages:
+            return {"role": "user", "content": text}
+        if model.binds_thinking and self.host == "direct":
+            _add_beta(request, "mid-conversation-system-clear-at-2026-08-21")
+            return {"role": "system", "content": text, "clear_at": "next_user_message"}
+        return {"role": "system", "content": text}
+
+    def can_share_prefix(self, request: Mapping[str, Any]) -> bool:
+        return not (
+            request.get("mcp_servers")
+            or request.get("output_format")
+            or dig(request.get("output_config") or None, "format")
+            or dig(request.get("tool_choice") or None, "type") in ("any", "tool")
+            or any(not (dig(tool, "type") or "custom").startswith(_CLIENT_TOOLS) for tool in request.get("tools") or ())
+        )
+
+    def side_request(self, request: Json, max_tokens: int) -> Json:
+        return super().side_request(request, max_tokens + count_at(request.get("thinking") or None, "budget_tokens"))
+
+    def ping_request(self, request: Json) -> Json | None:
+        if dig(request.get("thinking") or None, "type") == "enabled" or not self.can_share_prefix(request):
+            return None
+        return self.side_request(request, 0)
+
+    @property
+    def compacts(self) -> bool:
+        return self.host == "direct"
+
+    def compaction_request(self, request: Json) -> Json:
+        """https://platform.claude.com/docs/en/build-with-claude/compaction-on-demand"""
+        request = {key: value for key, value in request.items() if key != "context_management"}
+        _add_beta(request, "compact-2026-09-04")
+        return _with_beta_field(request, "compaction", {"type": "summarize"})
+
+    def compacted(self, response: Any) -> list[Json]:
+        blocks = [
+            part for part in response.get("content") or () if part["type"] == "compaction" and part.get("content")
+        ]
+        return [{"role": "assistant", "content": blocks}] if blocks else []
+
+    @property
+    def clears(self) -> bool:
+        return self.host in ("direct", "bedrock", "vertex")
+
+    def ask_for_native(self, request: Json, compacted: bool, results_kept: int | None, spared: Sequence[str]) -> None:
+        """https://platform.claude.com/docs/en/build-with-claude/context-editing"""
+        if compacted:
+            _add_beta(request, "compact-2026-09-04")
+        if results_kept is not None:
+            clearing = {
+                "type": "clear_tool_uses_20250919",
+                "trigger": {"type": "input_tokens", "value": 1},
+                "keep": {"type": "tool_uses", "value": results_kept},
+                "exclude_tools": list(spared),
+            }
+            edits = dig(request.pop("context_management", None) or None, "edits") or ()
+            _add_beta(request, "context-management-2025-06-27")
+            _with_beta_field(request, "context_management", {"edits": [*edits, clearing]})
+
+    def billed(self, response: Any) -> list[Usage]:
+        usage = dig(response, "usage")
+        # Top-level counts add up the message passes and leave out compaction, so passes are read one by one.
+        passes = dig(usage, "iterations") or ([usage] if usage else [])
+        return [_usage(one) for one in sorted(passes, key=lambda one: dig(one, "type") not in (None, "message"))]
+
+    def reply(self, response: Any) -> Reply:
+        content = dig(response, "content") or ()
+        text = "".join(dig(part, "text") or "" for part in content if dig(part, "type") == "text")
+        stop = dig(response, "stop_reason")
+        return Reply(text, stop in ("end_turn", "tool_use"), stop in ("tool_use", "pause_turn"))
+
+    def reply_messages(self, response: Json) -> list[Json]:
+        return [{"role": "assistant", "content": response.get("content") or []}]
+
+
+def _usage(usage: Any) -> Usage:
+    written = count_at(usage, "cache_creation_input_tokens")
+    long = min(count_at(usage, "cache_creation", "ephemeral_1h_input_tokens"), written)
+    read, output = count_at(usage, "cache_read_input_tokens"), count_at(usage, "output_tokens")
+    return Usage(count_at(usage, "input_tokens"), read, written - long, long, output)
+
+
+def _with_beta_field(request: Json, key: str, value: Json) -> Json:
+    """In `extra_body`, since `messages.create` has no keyword for beta fields."""
+    request["extra_body"] = {**(request.get("extra_body") or {}), key: value}
+    return request
+
+
+def _add_beta(request: Json, beta: str) -> None:
+    """Through headers unless the caller uses `betas`, since `messages.create` has no such keyword."""
+    if beta in _betas(request):
+        return
+    headers = dict(request.get("extra_headers") or {})
+    name = next((name for name in headers if name.lower() == "anthropic-beta"), None)
+    if request.get("betas") and name is None:
+        request["betas"] = [*request["betas"], beta]
+    else:
+        request["extra_headers"] = {**headers, name or "anthropic-beta": ",".join([*_betas(request), beta])}
+
+
+def _betas(request: Mapping[str, Any]) -> list[str]:
+    headers = request.get("extra_headers") or {}
+    sent = [value for name, value in headers.items() if name.lower() == "anthropic-beta" and isinstance(value, str)]
+    return [*(request.get("betas") or ()), *(beta.strip() for value in sent for beta in value.split(","))]

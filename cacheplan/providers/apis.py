@@ -1,0 +1,65 @@
+"""The supported APIs by name. A new one is a `Dialect` in a file of its own, listed here."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, get_args
+
+from cacheplan.errors import MalformedRequestError
+from cacheplan.providers.anthropic_messages import AnthropicMessages
+from cacheplan.providers.blocks import Block
+from cacheplan.providers.dialect import Dialect, Host
+from cacheplan.providers.openai_chat import OpenAIChat
+from cacheplan.providers.openai_responses import OpenAIResponses
+from cacheplan.providers.plain import Json, to_plain
+from cacheplan.providers.sizes import Sizer
+
+DIALECTS: dict[str, type[Dialect]] = {one.api: one for one in (AnthropicMessages, OpenAIChat, OpenAIResponses)}
+
+
+@cache
+def dialect_for(api: str, host: Host = "direct") -> Dialect:
+    if api not in DIALECTS:
+        raise MalformedRequestError("api", f"expected one of {', '.join(DIALECTS)}, not {api!r}")
+    if host not in get_args(Host):
+        raise MalformedRequestError("host", f"expected one of {', '.join(get_args(Host))}, not {host!r}")
+    return DIALECTS[api](host)
+
+
+def read_message(
+    dialect: Dialect, message: Any, index: int, sizer: Sizer, place: str
+) -> tuple[Json, list[Block], dict[int, bool]]:
+    """Our own copy of a message without its markers, its blocks, and the markers by part."""
+    try:
+        plain = to_plain(message)
+        if not isinstance(plain, dict):
+            raise MalformedRequestError("", "expected an object")
+        markers = dialect.take_markers(plain)
+        return plain, dialect.blocks(plain, index, sizer), markers
+    except MalformedRequestError as error:
+        raise MalformedRequestError(place + error.place, error.args[1]) from None
+    except RecursionError:
+        raise MalformedRequestError(place, "nested too deeply, or contains itself") from None
+    except (TypeError, AttributeError) as error:
+        raise MalformedRequestError(place, f"a field has the wrong type ({error})") from None
+
+
+def read_tools(dialect: Dialect, tools: Sequence[Any]) -> tuple[list[Json], dict[int, bool]]:
+    """Our own copy of the tools without their markers, and the last marker."""
+    plain, markers = to_plain(list(tools)), {}
+    for index, tool in enumerate(plain):
+        if not isinstance(tool, dict):
+            raise MalformedRequestError(f"tools[{index}]", "expected an object")
+        markers.update(dialect.take_markers(tool))
+    return plain, markers
+
+
+def read_blocks(request: Mapping[str, Any], api: str, sizer: Sizer | None = None) -> tuple[list[Block], list[Block]]:
+    """The head (tools and system text) and the history. Shapes are checked; the order of calls and results is not."""
+    dialect, sizer = dialect_for(api), sizer or Sizer()
+    tools, opening, messages = dialect.split(request)
+
+    def read(listed: list[Any], name: str) -> list[Block]:
+        return [b for i, one in enumerate(listed) for b in read_message(dialect, one, i, sizer, f"{name}[{i}]")[1]]
+
+    head = [dialect.tools_block(read_tools(dialect, tools)[0], sizer)] if tools else []
+    return head + read(opening, "system"), read(messages, dialect.history_key)

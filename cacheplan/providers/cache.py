@@ -1,0 +1,101 @@
+"""The prefix cache of every provider. The planner predicts with it and the simulator bills with it.
+
+https://platform.claude.com/docs/en/build-with-claude/prompt-caching
+https://developers.openai.com/api/docs/guides/prompt-caching
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from cacheplan.cost_models.models import CacheRules
+from cacheplan.cost_models.prices import Amount, Usage
+
+MAX_MARKERS = 4
+
+
+class Point(NamedTuple):
+    """A place in a prompt where the cache can hold an entry."""
+
+    key: str
+    """Stands for everything up to here."""
+    tokens: float
+    long: bool = False
+    """Marked with the long lifetime."""
+
+
+class Entry(NamedTuple):
+    used_at: float
+    long: bool
+
+
+class Hit(NamedTuple):
+    tokens: float
+    chance: float
+    long: bool
+    """The entry that would be read has the long lifetime."""
+
+
+def billed_as(read: Amount, long_to: Amount, written_to: Amount, prompt: Amount, output: Amount = 0) -> Usage:
+    """The billing rule, for `read <= long_to <= written_to <= prompt`: a read, a long write, a short write, the rest."""
+    return Usage(prompt - written_to, read, written_to - long_to, long_to - read, output)
+
+
+def expected_usage(hits: Sequence[Hit], long_to: float, written_to: float, prompt: float, output: float = 0) -> Usage:
+    """`hits` ascend. The last long marker is at `long_to` and the last of any lifetime at `written_to`."""
+    read = surest = 0.0
+    for tokens, chance, long in reversed(hits):
+        # A short-lived hit is discarded when a later long marker misses: an upgrade pays for the whole prefix.
+        if chance > surest and (long or tokens >= long_to):
+            read += tokens * (chance - surest)
+            surest = chance
+    long_to = max(long_to, read)
+    return billed_as(read, long_to, max(written_to, long_to), prompt, output)
+
+
+class PrefixCache:
+    """An automatic cache is modelled as one whose markers are free and whose hits are a matter of chance."""
+
+    def __init__(self, rules: CacheRules, max_entries: int = 50_000) -> None:
+        self.rules = rules
+        self.entries: dict[str, Entry] = {}
+        self._max_entries = max_entries
+
+    def hits(self, points: Iterable[Point], now: float) -> list[Hit]:
+        found, rules = [], self.rules
+        for key, tokens, _ in points:
+            entry = self.entries.get(key)
+            if entry is not None and (chance := rules.hit_chance(now - entry[0], entry[1])):
+                found.append(
+                    Hit(tokens - tokens % rules.step_tokens if rules.step_tokens > 1 else tokens, chance, entry[1])
+                )
+        return found
+
+    def predict(
+        self, marks: Sequence[Point], prompt: float, now: float, lookups: Sequence[Point] | None = None
+    ) -> Usage:
+        """`marks` write and `lookups` (by default the marks themselves) read; both ascend."""
+        long_to = written_to = 0.0
+        for _, tokens, long in marks:
+            if tokens >= self.rules.min_tokens:
+                written_to, long_to = tokens, tokens if long else long_to
+        hits = self.hits(marks if lookups is None else lookups, now)
+        return expected_usage(hits, long_to, 0.0 if self.rules.kind == "automatic" else written_to, prompt)
+
+    def serve(self, marks: Sequence[Point], prompt: float, now: float, lookups: Sequence[Point] | None = None) -> Usage:
+        """Bills a request that starts at `now`, from when its entries' lifetimes run."""
+        usage = self.predict(marks, prompt, now, lookups)
+        for point in lookups or ():
+            if self.hits([point], now):
+                self.remember(point.key, Entry(now, self.entries[point.key].long))
+        for key, tokens, long in marks:
+            if tokens >= self.rules.min_tokens:
+                # Inside the prefix that was read nothing is written, so an entry there keeps its lifetime.
+                known = self.entries.get(key)
+                self.remember(key, Entry(now, long if tokens > usage.read else known is not None and known.long))
+        return usage
+
+    def remember(self, key: str, entry: Entry) -> None:
+        known = self.entries.pop(key, None)
+        self.entries[key] = entry if known is None or entry[0] >= known[0] else known
+        if len(self.entries) > self._max_entries:
+            self.entries = dict(list(self.entries.items())[self._max_entries // 2 :])

@@ -1,0 +1,254 @@
+"""What an API must say about itself, and the request surgery that all of them share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from cacheplan.cost_models.models import Model
+from cacheplan.cost_models.prices import Usage
+from cacheplan.errors import MalformedRequestError
+from cacheplan.providers.blocks import Block, Kind, digest_of
+from cacheplan.providers.plain import Json, canonical, dig, is_list
+from cacheplan.providers.sizes import Sized, Sizer
+
+Host = Literal["direct", "bedrock", "vertex", "azure", "compatible", "litellm"]
+"""Who serves the API. `compatible` is another vendor's server."""
+
+_FRAMING_TOKENS = 3
+_MARKER_KEYS = ("cache_control", "prompt_cache_breakpoint")
+
+
+class Parts(NamedTuple):
+    """A request in the order that the cache sees it."""
+
+    tools: list[Any]
+    opening: list[Any]
+    """System text, as messages."""
+    messages: list[Any]
+
+
+class Reply(NamedTuple):
+    text: str
+    complete: bool
+    calls_tool: bool
+
+
+class Dialect(ABC):
+    api: ClassVar[str]
+    history_key: ClassVar[str] = "messages"
+    text_type: ClassVar[str] = "text"
+    output_keys: ClassVar[tuple[str, ...]]
+    """Names of the output limit, the current one first."""
+    prefix_parameters: ClassVar[tuple[str, ...]]
+    """Changing one of these loses the whole cache."""
+    message_parameters: ClassVar[tuple[str, ...]] = ()
+    """Changing one of these loses the cache after the system text."""
+    results_come_first: ClassVar[bool] = True
+    """Nothing may stand between a call and its result."""
+    max_bytes = 50_000_000
+
+    def __init__(self, host: Host = "direct") -> None:
+        self.host = host
+
+    # Reading a request
+
+    @abstractmethod
+    def split(self, request: Mapping[str, Any]) -> Parts: ...
+
+    @abstractmethod
+    def blocks(self, message: Json, index: int, sizer: Sizer) -> list[Block]:
+        """Raises `MalformedRequestError` with a place relative to the message."""
+
+    def history_offset(self, opening: Sequence[Json]) -> int:
+        """How many of the opening messages stand in the request's history list."""
+        return len(opening)
+
+    def tools_block(self, tools: list[Json], sizer: Sizer) -> Block:
+        return block_of(Kind.TOOLS, sizer.json(tools), tools, -1, 0, markable=False)
+
+    def held_by_server(self, request: Mapping[str, Any]) -> str:
+        """The parameter that keeps this history out of our reach, if any."""
+        return ""
+
+    def edited_by_server(self, request: Mapping[str, Any]) -> bool:
+        """The caller has asked the provider to shorten the history."""
+        return False
+
+    def output_reserve(self, request: Mapping[str, Any]) -> int:
+        return next((limit for key in self.output_keys if isinstance(limit := request.get(key), int)), 0)
+
+    def window(self, request: Mapping[str, Any], model: Model) -> int:
+        return model.window
+
+    def take_markers(self, message: Json) -> dict[int, bool]:
+        """Removes the markers from our own copy of a message. Returns, by part, whether each was long-lived."""
+        found: dict[int, bool] = {}
+        content = message.get(self._content_key(message))
+        parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+        for index, part in [*enumerate(parts), (max(len(parts) - 1, 0), message)]:
+            nested = part.get("content") if part.get("type") == "tool_result" else None
+            for holder in (part, *(nested if isinstance(nested, list) else ())):
+                for key in _MARKER_KEYS:
+                    if isinstance(holder, dict) and (marker := holder.pop(key, None)):
+                        found[index] = dig(marker, "ttl") in ("1h", "12h")
+        return found
+
+    # Writing a request
+
+    @abstractmethod
+    def join(self, request: Mapping[str, Any], parts: Parts) -> Json: ...
+
+    @abstractmethod
+    def can_cache(self, model: Model) -> bool:
+        """Whether this API reaches the model's cache."""
+
+    def has_long_lifetime(self, model: Model) -> bool:
+        return model.cache.long_seconds > 0
+
+    def finish(self, request: Json, model: Model) -> None:
+        """Switches off the provider's automatic marker, since the planner has placed its own."""
+        request.pop("cache_control", None)
+        if model.cache.kind == "breakpoints":
+            options = dict(request.get("prompt_cache_options") or {})
+            options.pop("ttl", None)
+            request["prompt_cache_options"] = {**options, "mode": "explicit"}
+
+    def marker(self, model: Model, long: bool) -> Json:
+        lifetime = {"ttl": model.cache.lifetime_names[1]} if long else {}
+        if model.cache.kind == "markers":
+            return {"cache_control": {"type": "ephemeral", **lifetime}}
+        return {"prompt_cache_breakpoint": {"mode": "explicit", **lifetime}}
+
+    def marked(self, message: Json, part: int, marker: Json) -> Json:
+        key = self._content_key(message)
+        parts = self.parts(message[key])
+        parts[part] = {**parts[part], **marker}
+        return {**message, key: parts}
+
+    def marked_tools(self, tools: list[Json], marker: Json) -> list[Json]:
+        last = max(index for index, tool in enumerate(tools) if not tool.get("defer_loading"))
+        return [{**tool, **marker} if index == last else tool for index, tool in enumerate(tools)]
+
+    def replaced(self, message: Json, block: Block, text: str) -> Json:
+        """The message with a result, or a user's attachment, replaced by `text`."""
+        key = self._content_key(message)
+        if block.kind == Kind.RESULT:
+            return {**message, key: text}
+        parts = self.parts(message[key])
+        parts[block.part] = self.text_part(text)
+        return {**message, key: parts}
+
+    def without_thinking(self, message: Json) -> Json:
+        return message
+
+    def parts(self, content: Any) -> list[Json]:
+        return [self.text_part(content)] if isinstance(content, str) else list(content or ())
+
+    def text_part(self, text: str) -> Json:
+        return {"type": self.text_type, "text": text}
+
+    def summary_messages(self, parts: list[Json], system: list[Json]) -> list[Json]:
+        """A summary, with the system messages of the turns that it replaces."""
+        return [*system, {"role": "user", "content": parts}]
+
+    def note(self, request: Json, text: str, model: Model) -> Json:
+        """A message for the tail that carries text taken from the system prompt."""
+        return {"role": "system" if self.host in ("direct", "azure") else "user", "content": text}
+
+    # Requests of our own
+
+    @abstractmethod
+    def can_share_prefix(self, request: Mapping[str, Any]) -> bool:
+        """False when a request with these tools and parameters could run a tool, or not answer in text."""
+
+    def side_request(self, request: Json, max_tokens: int) -> Json:
+        """The same cache key, for a plain answer that is neither streamed nor cut short."""
+        dropped = {"stream", "stream_options", "stop", "stop_sequences", "n", "background", "diagnostics"}
+        key = next((key for key in self.output_keys if request.get(key)), self.output_keys[0])
+        return {**{name: value for name, value in request.items() if name not in dropped}, key: max_tokens}
+
+    def ping_request(self, request: Json) -> Json | None:
+        """Renews the cache for as little output as the API allows."""
+        return self.side_request(request, 16) if self.can_share_prefix(request) else None
+
+    def text_request(self, model_name: str, prompt: str, max_tokens: int) -> Json:
+        messages = [{"role": "user", "content": prompt}]
+        return {"model": model_name, self.history_key: messages, self.output_keys[0]: max_tokens}
+
+    @property
+    def compacts(self) -> bool:
+        """Whether the provider writes summaries on demand; `compaction_request` and `compacted` then work."""
+        return False
+
+    def compaction_request(self, request: Json) -> Json:
+        raise NotImplementedError
+
+    def compacted(self, response: Any) -> list[Json]:
+        """The messages that stand for the compacted history, or none if the provider wrote no summary."""
+        raise NotImplementedError
+
+    @property
+    def clears(self) -> bool:
+        """Whether the provider clears old results on request; `ask_for_native` then honours `results_kept`."""
+        return False
+
+    def ask_for_native(self, request: Json, compacted: bool, results_kept: int | None, spared: Sequence[str]) -> None:
+        """Adds what the provider needs to accept its own summary, and to clear all but the latest results."""
+        return
+
+    # Reading a response
+
+    @abstractmethod
+    def billed(self, response: Any) -> list[Usage]:
+        """One usage for each billed model pass; the first is the one that read the request. Empty if unreported."""
+
+    @abstractmethod
+    def reply(self, response: Any) -> Reply: ...
+
+    @abstractmethod
+    def reply_messages(self, response: Json) -> list[Json]:
+        """The response as the next request's history holds it."""
+
+    def _content_key(self, message: Json) -> str:
+        return "output" if "output" in message else "content"
+
+    def _listed(self, request: Mapping[str, Any], key: str, required: bool = False) -> list[Any]:
+        value = request.get(key)
+        listed = (value if type(value) is list else list(value or ())) if is_list(value) or not value else None
+        if listed is None or (required and not listed):
+            raise MalformedRequestError(
+                key, "expected a list with at least one item" if required else "expected a list"
+            )
+        return listed
+
+    def _checked_parts(self, message: Json) -> list[Json]:
+        content = message.get("content")
+        if not isinstance(content, str | list):
+            raise MalformedRequestError(".content", "expected a string or a list of parts")
+        parts = self.parts(content)
+        for index, part in enumerate(parts):
+            if not isinstance(part, dict) or not isinstance(part.get("type"), str):
+                raise MalformedRequestError(f".content[{index}]", "expected an object with a `type`")
+            if part["type"] == self.text_type:
+                required_text(part, "text", f".content[{index}]")
+        return parts
+
+
+def block_of(kind: Kind, sized: Sized, content: Any, message: int, part: int, **more: Any) -> Block:
+    if type(content) is dict and None in content.values():
+        content = {key: value for key, value in content.items() if value is not None}
+    digest = digest_of(b"%d" % kind + canonical(content))
+    tokens = sized.tokens + _FRAMING_TOKENS
+    return Block(kind, sized.text, tokens, digest, message=message, part=part, media_bytes=sized.media_bytes, **more)
+
+
+def required_text(holder: Any, key: str, place: str) -> str:
+    value = dig(holder, key)
+    if not isinstance(value, str):
+        raise MalformedRequestError(f"{place}.{key}", "expected a string")
+    return value
+
+
+def count_at(usage: Any, *path: str) -> int:
+    value = dig(usage, *path)
+    return max(value, 0) if isinstance(value, int) else 0

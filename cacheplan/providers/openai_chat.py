@@ -1,0 +1,156 @@
+"""OpenAI Chat Completions, and the servers and gateways that imitate it.
+
+https://developers.openai.com/api/docs/guides/prompt-caching
+"""
+
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import Any
+
+from cacheplan.cost_models.models import Model
+from cacheplan.cost_models.prices import Usage
+from cacheplan.errors import MalformedRequestError
+from cacheplan.providers.blocks import Block, Kind
+from cacheplan.providers.dialect import Dialect, Parts, Reply, block_of, count_at, required_text
+from cacheplan.providers.plain import Json, dig
+from cacheplan.providers.sizes import Sized, Sizer
+
+ROLES = {"system": Kind.SYSTEM, "developer": Kind.SYSTEM, "user": Kind.USER, "assistant": Kind.ASSISTANT}
+_MARKABLE = ("image_url", "file", "input_audio", "input_image", "input_file")
+
+
+class OpenAIChat(Dialect):
+    api = "openai-chat"
+    output_keys: Any = ("max_completion_tokens", "max_tokens")
+    prefix_parameters: Any = (
+        "parallel_tool_calls",
+        "response_format",
+        "reasoning_effort",
+        "verbosity",
+        "prompt_cache_key",
+        "service_tier",
+    )
+
+    def split(self, request: Mapping[str, Any]) -> Parts:
+        messages = self._listed(request, self.history_key, required=True)
+        opening = list(takewhile(lambda message: dig(message, "role") in ("system", "developer"), messages))
+        return Parts(self._listed(request, "tools"), opening, messages[len(opening) :])
+
+    def blocks(self, message: Json, index: int, sizer: Sizer) -> list[Block]:
+        role = required_text(message, "role", "")
+        if role == "tool":
+            call_id = required_text(message, "tool_call_id", "")
+            self._checked_parts(message)
+            return [self._result(message, "content", call_id, index, sizer)]
+        if role == "function":
+            sized = sizer.content(message.get("content"))
+            return [block_of(Kind.RESULT, sized, message, index, 0, markable=False, replaceable=False)]
+        if role != "assistant":
+            return self._content_blocks(message, index, sizer)
+        thinking = [
+            block_of(
+                Kind.THINKING,
+                sizer.reasoning(dig(part, "thinking") or "", dig(part, "signature") or ""),
+                part,
+                index,
+                0,
+                markable=False,
+            )
+            for part in message.get("thinking_blocks") or ()
+        ]
+        text = [] if message.get("content") is None else self._content_blocks(message, index, sizer)
+        if not isinstance(message.get("tool_calls") or [], list):
+            raise MalformedRequestError(".tool_calls", "expected a list")
+        calls = [self._call(call, index, number, sizer) for number, call in enumerate(message.get("tool_calls") or ())]
+        return [*thinking, *text, *calls] or [
+            block_of(Kind.ASSISTANT, sizer.json(message), message, index, 0, markable=False)
+        ]
+
+    def _content_blocks(self, message: Json, index: int, sizer: Sizer) -> list[Block]:
+        kind = ROLES.get(required_text(message, "role", ""))
+        if kind is None:
+            raise MalformedRequestError(".role", f"{message['role']!r} is not a role")
+        name = {"name": message["name"]} if message.get("name") else {}
+        return [
+            block_of(
+                kind,
+                sizer.part(part),
+                part | name,
+                index,
+                number,
+                markable=kind != Kind.ASSISTANT and self._markable(part),
+            )
+            for number, part in enumerate(self._checked_parts(message))
+        ]
+
+    def _markable(self, part: Any) -> bool:
+        return bool(dig(part, "text")) if dig(part, "type") == self.text_type else dig(part, "type") in _MARKABLE
+
+    def _result(self, message: Json, key: str, call_id: str, index: int, sizer: Sizer) -> Block:
+        parts = self.parts(message[key])
+        markable = bool(parts) and self._markable(parts[-1])
+        sized = sizer.content(parts)
+        return block_of(Kind.RESULT, sized, [call_id, parts], index, -1, call_id=call_id, markable=markable)
+
+    def _call(self, call: Any, index: int, number: int, sizer: Sizer) -> Block:
+        call_id = required_text(call, "id", f".tool_calls[{number}]")
+        target = call.get("function") or call.get("custom")
+        tool = required_text(target, "name", f".tool_calls[{number}].function")
+        sized: Sized = sizer.text(str(target.get("arguments") or target.get("input") or ""))
+        return block_of(Kind.CALL, sized, call, index, 0, call_id=call_id, tool=tool, markable=False)
+
+    def join(self, request: Mapping[str, Any], parts: Parts) -> Json:
+        tools = {"tools": parts.tools} if parts.tools else {}
+        return {**request, **tools, self.history_key: [*parts.opening, *parts.messages]}
+
+    def can_cache(self, model: Model) -> bool:
+        if model.cache.kind == "markers":
+            return self.host == "litellm"
+        return True
+
+    def has_long_lifetime(self, model: Model) -> bool:
+        return model.cache.kind == "markers"
+
+    def without_thinking(self, message: Json) -> Json:
+        return {key: value for key, value in message.items() if key not in ("thinking_blocks", "reasoning_content")}
+
+    def can_share_prefix(self, request: Mapping[str, Any]) -> bool:
+        output_format = request.get("response_format") or dig(request.get("text") or None, "format")
+        return not (
+            (output_format and dig(output_format, "type") != "text")
+            or any(request.get(key) for key in ("text_format", "function_call", "audio", "prompt"))
+            or isinstance(request.get("web_search_options"), dict)
+            or (request.get("tool_choice") or "auto") not in ("auto", "none")
+            or any(dig(tool, "type") not in ("function", "custom") for tool in request.get("tools") or ())
+        )
+
+    def side_request(self, request: Json, max_tokens: int) -> Json:
+        # Here, unlike at Anthropic, forbidding tools leaves the cache intact.
+        forbid = request.get("tools") and self.host in ("direct", "azure")
+        return super().side_request(request, max_tokens) | ({"tool_choice": "none"} if forbid else {})
+
+    def billed(self, response: Any) -> list[Usage]:
+        usage = dig(response, "usage")
+        if not usage:
+            return []
+        details = dig(usage, "prompt_tokens_details")
+        read = count_at(details, "cached_tokens") or count_at(usage, "prompt_cache_hit_tokens")
+        written = count_at(details, "cache_write_tokens") or count_at(usage, "cache_creation_input_tokens")
+        long = count_at(details, "cache_creation_token_details", "ephemeral_1h_input_tokens")
+        return [
+            inclusive_usage(count_at(usage, "prompt_tokens"), read, written, long, count_at(usage, "completion_tokens"))
+        ]
+
+    def reply(self, response: Any) -> Reply:
+        choice = next(iter(dig(response, "choices") or ()), None)
+        stop = dig(choice, "finish_reason")
+        calls_tool = stop == "tool_calls" or bool(dig(choice, "message", "tool_calls"))
+        return Reply(dig(choice, "message", "content") or "", stop in ("stop", "tool_calls"), calls_tool)
+
+    def reply_messages(self, response: Json) -> list[Json]:
+        return [choice["message"] for choice in (response.get("choices") or ())[:1]]
+
+
+def inclusive_usage(prompt: int, read: int, written: int, long: int, output: int) -> Usage:
+    """OpenAI's input total includes the tokens read and written."""
+    return Usage(max(prompt - read - written, 0), read, max(written - long, 0), long, output)
