@@ -1,7 +1,10 @@
 """Compression with no model and no network: the same job always gives the same text."""
 
-from cacheplan.planner.protocols import Compressed, CompressJob, Fee
-from cacheplan.specialists.facts import clip
+from cacheplan.planner.protocols import Compressed, CompressJob, Excerpt, Fee
+from cacheplan.providers.tokens import estimate_tokens
+from cacheplan.specialists.file_contents import shows_file_contents
+from cacheplan.specialists.lossless import shrink
+from cacheplan.specialists.relevant import select
 from cacheplan.specialists.stubs import stubs
 
 
@@ -11,7 +14,21 @@ class LocalCompressor:
     def compress(self, job: CompressJob) -> Compressed:
         if job.mode == "old":
             return Compressed(stubs(job.excerpts))
-        return Compressed([clip(one.text, one.max_tokens) if job.must_fit else one.text for one in job.excerpts])
+        return Compressed([_shorten(excerpt, job) for excerpt in job.excerpts])
 
     async def acompress(self, job: CompressJob) -> Compressed:
         return self.compress(job)
+
+
+def _shorten(excerpt: Excerpt, job: CompressJob) -> str:
+    text = excerpt.text
+    is_file = shows_file_contents(excerpt.tool, excerpt.arguments)
+    if is_file and not job.must_fit:
+        return text
+    if job.mode == "lossless":
+        complete = text if is_file else shrink(text)
+        if not job.must_fit or estimate_tokens(complete) <= excerpt.max_tokens:
+            return complete
+    elif estimate_tokens(text) <= excerpt.max_tokens:
+        return text
+    return select(text, job.question, excerpt.max_tokens, verbatim=is_file)

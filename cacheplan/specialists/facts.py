@@ -17,7 +17,19 @@ _ESCAPE = re.compile(r"\\[nrt]")
 _SEPARATOR = re.compile(r"[^\w./@~-]+")
 _HUMP = re.compile(r"[a-z][A-Z]|[A-Z]{2}[a-z]{2}")
 _DIGIT = re.compile(r"[0-9]")
-_ERROR_WORDS = ("error", "Error", "ERROR", "FAIL", "fatal", "panic:", "Exception", "denied", "not found", "undefined")
+_ERROR_WORDS = (
+    "rror: ",
+    "FAIL",
+    "ERROR",
+    "fatal: ",
+    "panic: ",
+    "xception: ",
+    "undefined: ",
+    "error[",
+    "denied",
+    "not found",
+)
+_ERROR_TRIES = 6
 _ERROR_LINE = re.compile(
     r"(?i:error|fatal|panic|exception|undefined)(?:\[\w+\])?: |\b(?:ERROR|FAIL|FAILED|FATAL)\b|denied$|not found$"
 )
@@ -111,13 +123,23 @@ class Known:
         return taken
 
 
+def reports_error(line: str) -> bool:
+    """True for a line that reports a failure, as opposed to code that handles one."""
+    return bool(_ERROR_LINE.search(line))
+
+
 def error_lines(text: str, limit: int) -> list[str]:
-    """The first lines that report a failure, as opposed to code that handles one."""
     found: dict[str, None] = {}
-    if any(word in text for word in _ERROR_WORDS):
-        for line in text.splitlines():
-            if len(found) < limit and _ERROR_LINE.search(line):
+    for word in _ERROR_WORDS:
+        # Searching for plain words is many times faster than running the pattern over every line.
+        at = text.find(word)
+        for _ in range(_ERROR_TRIES):
+            if at < 0 or len(found) == limit:
+                break
+            line = text[max(at - 200, 0) : at].rpartition("\n")[2] + text[at : at + 300].partition("\n")[0]
+            if reports_error(line):
                 found[line.strip()] = None
+            at = text.find(word, at + len(word))
     return list(found)
 
 

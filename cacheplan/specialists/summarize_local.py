@@ -54,7 +54,8 @@ def _section(title: str, items: Iterable[str], max_tokens: float, item_tokens: f
 
 def _reports(recent: Sequence[Block]) -> list[str]:
     """What the agent said on ending a turn, then its remarks between calls."""
-    closing, remarks = [], []
+    closing: list[str] = []
+    remarks: list[str] = []
     calls_follow = False
     for block in recent:
         if block.kind == Kind.ASSISTANT:

@@ -1,0 +1,116 @@
+"""Keeps the lines or JSON records that answer a question, and counts what is left out in its place."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from cacheplan.providers.tokens import estimate_tokens
+from cacheplan.specialists.facts import clip, reports_error
+from cacheplan.specialists.json_tree import Node, minified, parse
+from cacheplan.specialists.ranking import relevance
+
+_GAP_TOKENS = 9
+_FRAME_SHARE = 0.25
+_WEAK_MATCH = 0.1
+_NEIGHBOURS = 2
+
+
+class _Unit(NamedTuple):
+    text: str
+    noun: str
+    size: int = 1
+    frame: bool = False
+    """Gives the rest its meaning: a heading, a closing total, the fields around an array."""
+
+
+def select(text: str, question: str, max_tokens: float, *, verbatim: bool) -> str:
+    """`verbatim` keeps JSON as lines of text instead of minified records."""
+    tree = None if verbatim else parse(text)
+    width = int(min(max(max_tokens / 2, 20), 1000))
+    units = _line_units(text, width) if tree is None else list(_json_units(tree, width))
+    order = _by_priority(units, question, max_tokens)
+    budget = max_tokens - _GAP_TOKENS
+    # The estimate of a whole text is sampled, so it can exceed the sum of its parts.
+    for share in (1.0, 0.9, 0.75, 0.5, 0.25, 0.0):
+        selection = _render(units, _fitting(units, order, budget * share))
+        if estimate_tokens(selection) <= max_tokens:
+            break
+    return clip(selection, max_tokens)
+
+
+def _line_units(text: str, width: int) -> list[_Unit]:
+    units = [unit for line in text.removesuffix("\n").split("\n") for unit in _pieces(line, "line", width)]
+    for end in (0, -1):
+        units[end] = units[end]._replace(frame=True)
+    return units
+
+
+def _pieces(line: str, noun: str, width: int, frame: bool = False) -> list[_Unit]:
+    if estimate_tokens(line) <= width and len(line) <= 8 * width:
+        return [_Unit(line + "\n", noun, frame=frame)]
+    pieces = re.findall(rf"(?s).{{{width // 2},{width}}}[\s,;。]|.{{1,{width}}}", line + "\n")
+    return [_Unit(piece, "character", len(piece)) for piece in pieces]
+
+
+def _json_units(node: Node, width: int, key: str = "", comma: str = "", noun: str = "field") -> Iterator[_Unit]:
+    line = key + minified(node) + comma
+    if isinstance(node, str) or estimate_tokens(line) <= width:
+        yield from _pieces(line, noun, width, frame=noun == "field")
+        return
+    is_array = isinstance(node, list)
+    members = [("", item) for item in node] if isinstance(node, list) else [(f"{k}:", value) for k, value in node]
+    yield _Unit(key + ("[\n" if is_array else "{\n"), "bracket", frame=True)
+    for position, (name, value) in enumerate(members, 1):
+        yield from _json_units(value, width, name, "," * (position < len(members)), "record" if is_array else "field")
+    yield _Unit(("]" if is_array else "}") + comma + "\n", "bracket", frame=True)
+
+
+def _by_priority(units: list[_Unit], question: str, max_tokens: float) -> list[int]:
+    scores = relevance([unit.text for unit in units], question)
+    floor = max(scores) * _WEAK_MATCH
+    matches = sorted((index for index, score in enumerate(scores) if score > floor), key=lambda index: -scores[index])
+    from_ends = sorted(range(len(units)), key=lambda index: min(index, len(units) - 1 - index))
+    frame = _fitting(units, [index for index in from_ends if units[index].frame], max_tokens * _FRAME_SHARE)
+    errors = [index for index, unit in enumerate(units) if reports_error(unit.text)]
+    # The best matches come with their surroundings before the weakest come at all.
+    best = _with_neighbours(units, matches[:3])
+    rest = _with_neighbours(units, matches + errors) if matches else from_ends
+    return list(dict.fromkeys([*matches[:1], *sorted(frame), *matches[:3], *best, *matches, *errors, *rest]))
+
+
+def _with_neighbours(units: list[_Unit], indexes: list[int]) -> list[int]:
+    return [
+        near
+        for index in indexes
+        if units[index].noun != "record"
+        for near in range(max(index - _NEIGHBOURS, 0), min(index + _NEIGHBOURS + 1, len(units)))
+    ]
+
+
+def _fitting(units: list[_Unit], order: list[int], budget: float) -> set[int]:
+    kept: set[int] = set()
+    for index in order:
+        if budget < 1:
+            break
+        gaps_added = 1 - (index - 1 in kept or index == 0) - (index + 1 in kept or index == len(units) - 1)
+        tokens = estimate_tokens(units[index].text) + gaps_added * _GAP_TOKENS
+        if tokens <= budget:
+            kept.add(index)
+            budget -= tokens
+    return kept
+
+
+def _render(units: list[_Unit], kept: set[int]) -> str:
+    parts = []
+    for is_kept, run in groupby(range(len(units)), kept.__contains__):
+        if is_kept:
+            parts += [units[index].text for index in run]
+            continue
+        counts: Counter[str] = Counter()
+        for index in run:
+            counts[units[index].noun] += units[index].size
+        omitted = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+        parts.append(f"[… {omitted} omitted]\n")
+    return "".join(parts).removesuffix("\n")
