@@ -1,0 +1,110 @@
+"""Summaries written by a model: a named one, the conversation's own, or whatever a function calls."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any, Self
+
+from cacheplan.cost_models.models import Model
+from cacheplan.errors import SpecialistError
+from cacheplan.planner.protocols import SUMMARY_INSTRUCTION, Fee, Summary, SummaryJob
+from cacheplan.providers.tokens import estimate_tokens
+from cacheplan.specialists.facts import carried_facts
+from cacheplan.specialists.model_caller import ModelCaller
+from cacheplan.specialists.quoting import pack, quote, quote_blocks
+from cacheplan.specialists.steps import TIMEOUT_SECONDS, Call, Steps, Tab, adrive, drive
+
+_FACTS_SHARE = 1 / 3
+_WORDS_PER_TOKEN = 0.55
+_INSTRUCTION_TOKENS = 150
+_ASSUMED_SECONDS = 20.0
+_FREE = Fee()
+
+
+class RemoteSummarizer(ABC):
+    """Reads the history in parts, each after the summary so far, then copies exact identifiers beside the result."""
+
+    fee: Fee | None
+
+    def summarize(self, job: SummaryJob) -> Summary:
+        return drive(self._steps(job))
+
+    async def asummarize(self, job: SummaryJob) -> Summary:
+        return await adrive(self._steps(job))
+
+    @abstractmethod
+    def _write(self, transcript: str, instruction: str, max_tokens: float, tab: Tab) -> Steps[str]:
+        """One call to the back end."""
+
+    def _prompt_room(self, max_tokens: float) -> float:
+        return float("inf")
+
+    def _steps(self, job: SummaryJob) -> Steps[Summary]:
+        with Tab() as tab:
+            text = yield from self._draft(job, tab)
+            spare = job.max_tokens - estimate_tokens(text)
+            facts = carried_facts(job.blocks, min(spare - 2, job.max_tokens * _FACTS_SHARE), known=text)
+            return Summary(f"{text}\n\n{facts}".rstrip(), tab.usd)
+
+    def _draft(self, job: SummaryJob, tab: Tab) -> Steps[str]:
+        prose_tokens = job.max_tokens * (1 - _FACTS_SHARE)
+        instruction = SUMMARY_INSTRUCTION.format(words=int(prose_tokens * _WORDS_PER_TOKEN))
+        summary_tokens = max(job.max_tokens, estimate_tokens(job.previous))
+        room = self._prompt_room(prose_tokens) - summary_tokens - _INSTRUCTION_TOKENS
+        if room < _INSTRUCTION_TOKENS:
+            raise SpecialistError(f"the summarizer's window is too small for a summary of {job.max_tokens} tokens")
+        summary = job.previous
+        for part in pack(quote_blocks(job.unread or job.blocks[job.covered :], room), room):
+            earlier = quote("earlier_summary", summary) if summary else ""
+            written = yield from self._write(earlier + "".join(part), instruction, prose_tokens, tab)
+            summary = _checked(written, job)
+        return _checked(summary, job)
+
+
+def _checked(summary: object, job: SummaryJob) -> str:
+    if not isinstance(summary, str) or not summary.strip():
+        raise SpecialistError("the summarizer returned no text")
+    if estimate_tokens(summary) > job.max_tokens:
+        raise SpecialistError(f"the summary is longer than the {job.max_tokens} tokens allowed")
+    return summary.strip()
+
+
+class ModelSummarizer(RemoteSummarizer):
+    """Summarizes with `model` through an OpenAI or Anthropic client."""
+
+    def __init__(self, client: Any, model: str | Model, timeout_seconds: float = TIMEOUT_SECONDS) -> None:
+        self._caller = ModelCaller.for_client(client, model, timeout_seconds)
+        self.fee = self._caller.fee(_ASSUMED_SECONDS)
+
+    @classmethod
+    def same_model(cls, send: Callable[[dict[str, Any]], Any], api: str, model: Model, name: str) -> Self:
+        """Summarizes with the conversation's own model, so that its cached prefix can be read again."""
+        summarizer = cls.__new__(cls)
+        summarizer._caller, summarizer.fee = ModelCaller(send, api, model, name), None
+        return summarizer
+
+    def _draft(self, job: SummaryJob, tab: Tab) -> Steps[str]:
+        if self.fee is None and job.cached_request is not None:
+            return _checked((yield from self._caller.ask(job.cached_request, tab)), job)
+        return (yield from super()._draft(job, tab))
+
+    def _write(self, transcript: str, instruction: str, max_tokens: float, tab: Tab) -> Steps[str]:
+        return self._caller.ask(self._caller.request(f"{transcript}\n{instruction}", max_tokens), tab)
+
+    def _prompt_room(self, max_tokens: float) -> float:
+        return self._caller.prompt_room(max_tokens)
+
+
+class FunctionSummarizer(RemoteSummarizer):
+    """Summarizes with a function, sync or async, that takes a whole prompt and returns the answer."""
+
+    fee: Fee
+
+    def __init__(self, fn: Callable[[str], str | Awaitable[str]], fee: Fee = _FREE) -> None:
+        self._fn, self.fee = fn, fee
+
+    def _write(self, transcript: str, instruction: str, max_tokens: float, tab: Tab) -> Steps[str]:
+        prompt = f"{transcript}\n{instruction}"
+        answer: str = yield Call(self._fn, prompt)
+        written = estimate_tokens(answer) if isinstance(answer, str) else 0.0
+        tab.usd += (estimate_tokens(prompt) * self.fee.input_mtok + written * self.fee.output_mtok) / 1e6
+        return answer
