@@ -57,20 +57,26 @@ def needed_facts(trace: Trace) -> list[list[Fact]]:
     """
     in_head = {fact for block in trace.head for fact in _held(block.text)}
     history = _History()
-    ends = [0]
     needed = []
-    for call in trace.calls:
-        if call.rewound_to is not None:
-            del ends[call.rewound_to + 1 :]
-            history.cut(ends[-1])
+    for call, inherited in zip(trace.calls, inherited_blocks(trace), strict=True):
+        history.cut(inherited)
         history.extend(call.added)
         used = "\n".join(_readable(block) for block in call.reply if block.kind == Kind.CALL)
         texts = dict.fromkeys([*facts_in(used), *history.errors_quoted(used)])
         holders = {text: history.holders.get(text) for text in texts if text not in in_head}
         needed.append([Fact(text, blocks, len(blocks)) for text, blocks in holders.items() if blocks])
         history.extend(call.reply)
-        ends.append(len(history.facts))
     return needed
+
+
+def inherited_blocks(trace: Trace) -> Iterator[int]:
+    """For each call, how many blocks of the history come before its `added`."""
+    ends = [0]
+    for call in trace.calls:
+        if call.rewound_to is not None:
+            del ends[call.rewound_to + 1 :]
+        yield ends[-1]
+        ends.append(ends[-1] + len(call.added) + len(call.reply))
 
 
 class _History:

@@ -25,10 +25,11 @@ def _shorten(excerpt: Excerpt, job: CompressJob) -> str:
     is_file = shows_file_contents(excerpt.tool, excerpt.arguments)
     if is_file and not job.must_fit:
         return text
-    if job.mode == "lossless":
+    if job.mode == "relevant" and estimate_tokens(text) <= excerpt.max_tokens:
+        return text
+    if job.mode == "lossless" or job.must_fit:
         complete = text if is_file else shrink(text)
         if not job.must_fit or estimate_tokens(complete) <= excerpt.max_tokens:
             return complete
-    elif estimate_tokens(text) <= excerpt.max_tokens:
-        return text
-    return select(text, job.question, excerpt.max_tokens, verbatim=is_file)
+    # When only the window asks for the cut, the question is a guess, so all the room is used.
+    return select(text, job.question, excerpt.max_tokens, verbatim=is_file, fill=job.must_fit)

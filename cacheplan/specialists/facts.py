@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain, filterfalse
 from math import sqrt
 
 from cacheplan.providers.blocks import Block, Kind
@@ -11,9 +12,13 @@ from cacheplan.providers.tokens import estimate_tokens
 
 _BLOCK_CHARS = 24_000
 _HISTORY_CHARS = 1_500_000
+_HISTORY_TERMS = 30_000
 _TERM_CHARS = 200
+_CACHED_TERMS = 1 << 16
+_PATH_STEPS = 16
 _WORD_BYTES = bytes(byte if byte > 127 or chr(byte).isalnum() or chr(byte) in "_./-@~" else 32 for byte in range(256))
 _ESCAPE = re.compile(r"\\[nrt]")
+_LINE_NUMBER = re.compile(r"\n *+[0-9]++[\t→]")
 _SEPARATOR = re.compile(r"[^\w./@~-]+")
 _HUMP = re.compile(r"[a-z][A-Z]|[A-Z]{2}[a-z]{2}")
 _DIGIT = re.compile(r"[0-9]")
@@ -49,18 +54,24 @@ def count_terms(text: str) -> Counter[str]:
     """Exact terms in order of first appearance."""
     # The agent's arguments and many results are JSON, where a line break is a backslash and a letter.
     plain = _ESCAPE.sub(" ", text) if "\\" in text else text
-    terms: Counter[str] = Counter()
-    for word, count in Counter(plain.encode(errors="replace").translate(_WORD_BYTES).split()).items():
-        if 2 < len(word) <= _TERM_CHARS:
-            for term in _terms_in(word):
-                terms[term] = terms.get(term, 0) + count
-    return terms
+    words = _LINE_NUMBER.sub(" ", "\n" + plain).encode(errors="replace").translate(_WORD_BYTES).split()
+    return Counter(chain.from_iterable(filter(None, map(_TERMS_BY_WORD.__getitem__, words))))
 
 
-@lru_cache(maxsize=1 << 16)
-def _terms_in(word: bytes) -> tuple[str, ...]:
-    pieces = (piece.rstrip(".-/") for piece in _SEPARATOR.split(word.decode()))
-    return tuple(piece for piece in pieces if len(piece) > 2 and _prior(piece))
+class _TermsByWord(dict[bytes, tuple[str, ...]]):
+    """A cache that is asked about every word of every result, which a plain dict answers fastest."""
+
+    def __missing__(self, word: bytes) -> tuple[str, ...]:
+        pieces = (piece.rstrip(".-/") for piece in _SEPARATOR.split(word.decode()))
+        terms = tuple(piece for piece in pieces if 2 < len(piece) <= _TERM_CHARS and _prior(piece))
+        if len(self) > _CACHED_TERMS:
+            self.clear()
+        if len(word) <= _TERM_CHARS:
+            self[word] = terms
+        return terms
+
+
+_TERMS_BY_WORD = _TermsByWord()
 
 
 def _prior(term: str) -> float:
@@ -78,24 +89,24 @@ def _prior(term: str) -> float:
     return 0.2 if "-" in term else 0.0
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=_CACHED_TERMS)
 def cost(term: str) -> float:
     return estimate_tokens(term + " ")
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=_CACHED_TERMS)
 def worth(term: str) -> float:
     """Per token."""
     return _prior(term) / (cost(term) + 1)
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=_CACHED_TERMS)
 def _parts(term: str) -> tuple[str, ...]:
     """What a reader learns along with a term: a path's folders and endings, a dotted name's members."""
     if "/" not in term:
         return (term, *term.split("."))
     steps = term.split("/")
-    cuts = range(1, len(steps))
+    cuts = range(1, len(steps))[-_PATH_STEPS:]
     return (term, *steps, *("/".join(steps[:cut]) for cut in cuts), *("/".join(steps[cut:]) for cut in cuts))
 
 
@@ -107,16 +118,15 @@ class Known:
         self.read(text)
 
     def read(self, text: str) -> None:
-        for term in count_terms(text):
-            self._terms.update(_parts(term))
+        self._terms.update(*map(_parts, count_terms(text)))
 
     def take(self, ranked: Iterable[str], max_tokens: float) -> list[str]:
         """The first unknown terms that fit, which become known."""
         taken = []
-        for term in ranked:
-            if max_tokens < 2:
+        for term in filterfalse(self._terms.__contains__, ranked):
+            if max_tokens < 3:
                 break
-            if term not in self._terms and cost(term) <= max_tokens:
+            if cost(term) <= max_tokens:
                 max_tokens -= cost(term)
                 taken.append(term)
                 self._terms.update(_parts(term))
@@ -159,7 +169,7 @@ def carried_facts(blocks: Sequence[Block], max_tokens: float, known: str = "") -
     scores: dict[str, float] = {}
     chars = 0
     for age, block in enumerate(reversed(blocks)):
-        if chars > _HISTORY_CHARS:
+        if chars > _HISTORY_CHARS or len(scores) > _HISTORY_TERMS:
             break
         if block.kind not in _SOURCE_WEIGHT:
             continue

@@ -25,12 +25,12 @@ class _Unit(NamedTuple):
     """Gives the rest its meaning: a heading, a closing total, the fields around an array."""
 
 
-def select(text: str, question: str, max_tokens: float, *, verbatim: bool) -> str:
-    """`verbatim` keeps JSON as lines of text instead of minified records."""
+def select(text: str, question: str, max_tokens: float, *, verbatim: bool, fill: bool) -> str:
+    """`verbatim` keeps JSON as lines of text instead of minified records. `fill` adds what did not match."""
     tree = None if verbatim else parse(text)
     width = int(min(max(max_tokens / 2, 20), 1000))
     units = _line_units(text, width) if tree is None else list(_json_units(tree, width))
-    order = _by_priority(units, question, max_tokens)
+    order = _by_priority(units, question, max_tokens, fill)
     budget = max_tokens - _GAP_TOKENS
     # The estimate of a whole text is sampled, so it can exceed the sum of its parts.
     for share in (1.0, 0.9, 0.75, 0.5, 0.25, 0.0):
@@ -67,7 +67,7 @@ def _json_units(node: Node, width: int, key: str = "", comma: str = "", noun: st
     yield _Unit(("]" if is_array else "}") + comma + "\n", "bracket", frame=True)
 
 
-def _by_priority(units: list[_Unit], question: str, max_tokens: float) -> list[int]:
+def _by_priority(units: list[_Unit], question: str, max_tokens: float, fill: bool) -> list[int]:
     scores = relevance([unit.text for unit in units], question)
     floor = max(scores) * _WEAK_MATCH
     matches = sorted((index for index, score in enumerate(scores) if score > floor), key=lambda index: -scores[index])
@@ -76,7 +76,7 @@ def _by_priority(units: list[_Unit], question: str, max_tokens: float) -> list[i
     errors = [index for index, unit in enumerate(units) if reports_error(unit.text)]
     # The best matches come with their surroundings before the weakest come at all.
     best = _with_neighbours(units, matches[:3])
-    rest = _with_neighbours(units, matches + errors) if matches else from_ends
+    rest = _with_neighbours(units, matches + errors) + (from_ends if fill or not matches else [])
     return list(dict.fromkeys([*matches[:1], *sorted(frame), *matches[:3], *best, *matches, *errors, *rest]))
 
 

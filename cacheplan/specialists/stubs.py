@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import sqrt
+from operator import mul
 
 from cacheplan.planner.protocols import Excerpt
 from cacheplan.providers.tokens import estimate_tokens
@@ -23,10 +24,13 @@ def _stub(excerpt: Excerpt, known: Known) -> str:
         return excerpt.text
     text = ends(excerpt.text, _SCAN_CHARS)
     errors = clip("\n".join(error_lines(text, 3)), excerpt.max_tokens * _ERROR_SHARE)
-    known.read(errors)
-    start = f"[fragments only] {errors}\n" if errors else "[fragments only] "
+    start = "[fragments only] "
+    if errors:
+        known.read(errors)
+        start += errors + "\n"
     counts = count_terms(text)
-    ranked = sorted(counts, key=lambda term: -sqrt(counts[term]) * worth(term))
+    scores = dict(zip(counts, map(mul, map(sqrt, counts.values()), map(worth, counts)), strict=True))
+    ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     terms = known.take(ranked, excerpt.max_tokens - estimate_tokens(start))
     body = " ".join(terms) if terms or errors else text
     return clip((start + body).rstrip(), excerpt.max_tokens)

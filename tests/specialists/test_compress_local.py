@@ -89,3 +89,16 @@ def test_a_printed_file_is_exact_unless_it_cannot_fit(mode):
     forced = compress(mode, text, 100, must_fit=True, **call)
     assert omitted(forced, "line") > 800
     assert all(line in text.split("\n") for line in forced.split("\n") if "omitted" not in line)
+
+
+def test_a_forced_cut_loses_no_more_than_it_must():
+    tokens = estimate_tokens(LOG)
+    assert estimate_tokens(compress("relevant", LOG, tokens / 4, "217", must_fit=True)) > tokens / 5
+    records = json.dumps([{"name": n} for n in range(300)], indent=2)
+    assert compress("relevant", records, estimate_tokens(records) / 2, "7", must_fit=True).startswith("[Complete")
+
+
+@pytest.mark.parametrize("gutter", ["\t", "→"])
+def test_the_line_numbers_of_a_listing_are_not_facts(gutter):
+    stub = compress("old", "\n".join(f"  {n}{gutter}wait(8080)" for n in range(1000, 1200)), 40)
+    assert re.findall(r"\d+", stub) == ["8080"]
