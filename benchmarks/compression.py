@@ -3,8 +3,8 @@
     python -m benchmarks.compression
 
 Needs `headroom-ai`, which runs offline and so without its ML text model. Each output is compressed once for each of
-several questions, which name a fact that occurs on as few lines as any. Tokens are o200k. Facts are counted as they stand
-in the text, so one whose start has moved into a shared prefix counts as lost, also in a lossless form.
+several questions, which name a fact that occurs on as few lines as any. Tokens are o200k. Facts are counted as
+they stand, so one whose start has moved into a shared prefix counts as lost, also in a lossless form.
 """
 
 import json
