@@ -8,7 +8,7 @@ from cacheplan.cost_models.models import Model
 from cacheplan.errors import SpecialistError
 from cacheplan.planner.protocols import SUMMARY_INSTRUCTION, Fee, Summary, SummaryJob
 from cacheplan.providers.tokens import estimate_tokens
-from cacheplan.specialists.facts import carried_facts
+from cacheplan.specialists.facts import carried_facts, clip
 from cacheplan.specialists.model_caller import ModelCaller
 from cacheplan.specialists.quoting import pack, quote, quote_blocks
 from cacheplan.specialists.steps import TIMEOUT_SECONDS, Call, Steps, Tab, adrive, drive
@@ -43,7 +43,7 @@ class RemoteSummarizer(ABC):
             text = yield from self._draft(job, tab)
             spare = job.max_tokens - estimate_tokens(text)
             facts = carried_facts(job.blocks, min(spare - 2, job.max_tokens * _FACTS_SHARE), known=text)
-            return Summary(f"{text}\n\n{facts}".rstrip(), tab.usd)
+            return Summary(clip(f"{text}\n\n{facts}".rstrip(), job.max_tokens), tab.usd)
 
     def _draft(self, job: SummaryJob, tab: Tab) -> Steps[str]:
         prose_tokens = job.max_tokens * (1 - _FACTS_SHARE)
