@@ -27,7 +27,7 @@ class Chat(OpenAIEndpoint):
         )
         self.max_output = body.get("max_completion_tokens", body.get("max_tokens"))
         require(self.max_output != 0, "Invalid 'max_completion_tokens': expected a value >= 1.")
-        unanswered = "An assistant message with 'tool_calls' must be followed by tool messages responding to each 'tool_call_id'."
+        unanswered = "'tool_calls' must be followed by tool messages responding to each 'tool_call_id'."
         pending = set()
         for i, message in enumerate(body["messages"]):
             role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
@@ -42,7 +42,7 @@ class Chat(OpenAIEndpoint):
             if role == "tool":
                 require(
                     message["tool_call_id"] in pending,
-                    f"messages[{i}]: messages with role 'tool' must be a response to a preceding message with 'tool_calls'.",
+                    f"messages[{i}]: role 'tool' must be a response to a preceding message with 'tool_calls'.",
                 )
                 pending.remove(message["tool_call_id"])
             else:

@@ -214,7 +214,7 @@ def _check_pairs(items):
             reasoning_id = "rs" + item_id[item_id.index(_PAIRED) :]
             require(
                 before.get("id") == reasoning_id,
-                f"Item '{item_id}' of type '{kind}' was provided without its required 'reasoning' item: '{reasoning_id}'.",
+                f"Item '{item_id}' was provided without its required 'reasoning' item: '{reasoning_id}'.",
             )
         if kind in _CALLS:
             pending.add(item["call_id"])

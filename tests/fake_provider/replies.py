@@ -5,26 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 DONE = "That is everything."
-_WORDS = [
-    "the",
-    "cache",
-    "index",
-    "server",
-    "parse",
-    "value",
-    "error",
-    "line",
-    "file",
-    "test",
-    "build",
-    "query",
-    "row",
-    "user",
-    "order",
-    "retry",
-    "port",
-    "config",
-]
+_WORDS = ["the", "cache", "index", "server", "parse", "value", "error", "line", "file", "test", "build", "query", "row"]
 
 
 @dataclass(frozen=True)
@@ -61,8 +42,8 @@ def default_reply(call, summary_tokens, chars_per_token):
     if call.is_summary:
         return Reply("Summary: " + filler(summary_tokens - 9 / chars_per_token, call.serial, chars_per_token))
     if not call.tools or call.last_text.endswith(DONE):
-        return Reply(f"Here is answer {call.serial}.")
+        return Reply(f"Here is answer {call.serial:08}.")
     name, schema = next(iter(call.tools.items()))
     samples = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
     kinds = {key: str(schema.get("properties", {}).get(key, {}).get("type")) for key in schema.get("required", [])}
-    return Reply(tool_calls=[(name, {key: samples.get(kind, f"item-{call.serial}") for key, kind in kinds.items()})])
+    return Reply(tool_calls=[(name, {key: samples.get(kind, f"item-{call.serial:08}") for key, kind in kinds.items()})])

@@ -51,7 +51,7 @@ class Binding:
         if self._binds and claims["bound"] and not (in_run and bytes.fromhex(claims["prefix"]) in self._prefixes):
             require(
                 may_drop,
-                f"{block.path}: Invalid `signature` in `thinking` block. The block is bound to a different conversation.",
+                f"{block.path}: Invalid `signature` in `thinking` block: bound to a different conversation.",
             )
             self.dropped.append(block.path)
         else:
