@@ -31,6 +31,10 @@ class Call:
     """The provider's id for the response, by which a call logged twice is counted once."""
     request: dict[str, Any] | None = None
     """The whole request, where the log has it."""
+    action: str = ""
+    """What the planner did, in cacheplan's own record. So are the next two."""
+    specialists_usd: float = 0.0
+    miss_cause: str = ""
 
 
 @dataclass(slots=True)
@@ -47,3 +51,6 @@ class Trace:
     """The API of `Call.request`."""
     side_calls: list[Call] = field(default_factory=list)
     """Billed calls that are no part of this history, such as nested agents'. Audited, never replayed."""
+    cache_recorded: bool = True
+    """False when the log does not say what the cache served. Any `usage` then has the whole prompt as `uncached`,
+    which is no evidence of a miss."""

@@ -1,0 +1,95 @@
+"""Checked values from a log. A count or time that cannot be right stops the read, as it would falsify a total."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+from cacheplan.cost_models.prices import Usage
+from cacheplan.errors import LogError
+
+MAX_COUNT = 10**9
+_GROUPED = re.compile(r"\d{1,3}([,' \u00a0\u202f]\d{3})+(\.0+)?")
+_LAST_EPOCH = 10**11
+
+
+def count(value: Any, name: str) -> int:
+    """A number of tokens. What is absent is zero."""
+    if type(value) is int and 0 <= value <= MAX_COUNT:
+        return value
+    if value is None or value == "":
+        return 0
+    plain = value
+    if isinstance(value, str):
+        if _GROUPED.fullmatch(value):
+            plain = re.sub(r"[^\d.]", "", value)
+        elif re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value):
+            raise LogError(f"{name} is {value!r}, which is ambiguous; write it without a thousands separator")
+    number = amount(plain, name)
+    if number > MAX_COUNT or not number.is_integer():
+        raise LogError(f"{name} is {value!r:.40}, not a whole number of tokens up to {MAX_COUNT:,}")
+    return int(number)
+
+
+def amount(value: Any, name: str) -> float:
+    """A finite number that is not negative. What is absent is zero."""
+    if value is None or value == "":
+        return 0.0
+    try:
+        number = float(re.sub(r",(?!\d{3}$)", ".", value) if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        number = -1
+    if isinstance(value, bool) or not 0 <= number < float("inf"):
+        raise LogError(f"{name} is {value!r:.40}, not a number of zero or more")
+    return number
+
+
+def moment(value: Any) -> float | None:
+    """Epoch seconds from ISO 8601 (UTC unless it says otherwise) or from seconds, ms, µs or ns."""
+    if value is None or value == "":
+        return None
+    if isinstance(value, str) and not re.fullmatch(r"[\d.,]+([eE]\+?\d+)?", value):
+        try:
+            time = datetime.fromisoformat(value.removesuffix(" UTC").replace("/", "-"))
+        except ValueError:
+            raise LogError(f"the time {value!r:.40} is neither ISO 8601 (2026-01-31T09:30:00Z) nor seconds") from None
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    seconds = amount(value, "the time")
+    while seconds > _LAST_EPOCH:
+        seconds /= 1000
+    return seconds
+
+
+def text(value: Any) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        raise TypeError(f"expected text, found {type(value).__name__}")
+    return value
+
+
+def split_prompt(prompt: int, read: int, write_short: int, write_long: int, output: int) -> Usage:
+    """For logs whose input count includes the cached tokens."""
+    cached = read + write_short + write_long
+    if cached > prompt:
+        raise LogError(f"{cached:,} cached tokens in a prompt of {prompt:,}")
+    return Usage(prompt - cached, read, write_short, write_long, output)
+
+
+def usage_of(usage: dict[str, Any]) -> Usage:
+    """A logged usage object of any of the three APIs, or of a gateway that mixes their fields."""
+
+    def field(name: str, within: Any = usage) -> int:
+        return count(within.get(name), name)
+
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    lifetimes = usage.get("cache_creation") or {}
+    long = field("ephemeral_1h_input_tokens", lifetimes)
+    short = max(field("cache_creation_input_tokens") - long, field("ephemeral_5m_input_tokens", lifetimes))
+    output = field("output_tokens") or field("completion_tokens")
+    read = field("cache_read_input_tokens")
+    if "prompt_tokens" not in usage and "cached_input_tokens" not in usage and not details:
+        return Usage(field("input_tokens"), read, short, long, output)
+    read = read or field("cached_tokens", details) or field("cached_input_tokens") or field("prompt_cache_hit_tokens")
+    if not short + long:
+        short = field("cache_write_tokens", details) or field("cache_write_input_tokens")
+    return split_prompt(field("prompt_tokens") or field("input_tokens"), read, short, long, output)

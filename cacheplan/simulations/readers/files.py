@@ -1,0 +1,198 @@
+"""Streams the records of a JSON Lines, JSON, CSV or YAML file, gzip'd or not."""
+
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from cacheplan.errors import LogError
+
+SUFFIXES = frozenset({".jsonl", ".ndjson", ".json", ".traj", ".csv", ".tsv", ".yaml", ".yml", ".log", ".txt"})
+MAX_RECORD_CHARS = 128 * 2**20
+MAX_DEPTH = 1024
+MAX_EXPANSION = 500
+"""Logs that repeat each request compress about 100-fold; gzip's own ceiling is about 1,030."""
+_EXPANSION_CHECKED_FROM = 16 * 2**20
+_OPENING_LINES = 20
+_WHOLE_LINE = re.compile(r'\s*(\{\s*".*\}|\[\s*\{.*\])\s*$')
+
+
+class Cells(dict[str, str]):
+    """A row of a table, by column title."""
+
+
+def plain_name(path: Path) -> str:
+    return re.sub(r"(?i)\.gz$", "", path.name)
+
+
+class Records:
+    """Iterates once over a file's records, keeping the place and the count of what was skipped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.line = 0
+        self.skipped = 0
+        self.problem = ""
+        """Why the first skipped line was skipped."""
+        self._last: Any = None
+        self._stream = self._read()
+
+    def __iter__(self) -> Iterator[Any]:
+        for self._last in self._stream:
+            yield self._last
+
+    def resumed(self) -> Iterator[Any]:
+        """The latest record again, then the rest."""
+        return chain([self._last], self._stream)
+
+    def skip(self, problem: str) -> None:
+        self.skipped += 1
+        self.problem = self.problem or problem[:300]
+
+    def _read(self) -> Iterator[Any]:
+        lines = self._lines()
+        opening = list(islice(lines, _OPENING_LINES))
+        lines = chain(opening, lines)
+        filled = [line for line in opening if not line.isspace()]
+        suffix = Path(plain_name(self.path)).suffix.lower()
+        if not filled:
+            return
+        if "\0" in filled[0]:
+            raise LogError("not a text file")
+        if suffix in (".yaml", ".yml"):
+            yield from self._yaml(lines)
+        elif suffix in (".csv", ".tsv"):
+            yield from self._table(lines)
+        elif filled[0].strip() not in ("[", "{") and any(map(_WHOLE_LINE.match, filled)):
+            yield from self._json_lines(lines)
+        elif filled[0].lstrip().startswith(("[", "{")):
+            yield from self._json_documents(lines)
+        else:
+            yield from self._table(lines)
+
+    def _lines(self) -> Iterator[str]:
+        try:
+            with self.path.open("rb") as file:
+                zipped = file.peek(2).startswith(b"\x1f\x8b")
+                data = gzip.GzipFile(fileobj=file) if zipped else file
+                encoding = json.detect_encoding(data.peek(4)[:4])
+                with io.TextIOWrapper(data, encoding, errors="replace") as text:
+                    number = size = 0
+                    while line := text.readline(MAX_RECORD_CHARS + 1):
+                        self.line = number = number + 1
+                        size += len(line)
+                        if len(line) > MAX_RECORD_CHARS:
+                            raise LogError(f"the line is over the limit of {MAX_RECORD_CHARS:,} characters")
+                        if zipped and size > _EXPANSION_CHECKED_FROM and size > MAX_EXPANSION * file.tell():
+                            raise LogError(f"the file expands more than {MAX_EXPANSION}-fold; unpack it if it is a log")
+                        yield line
+        except (OSError, EOFError, zlib.error) as error:
+            raise LogError(getattr(error, "strerror", None) or f"damaged gzip data ({error})") from error
+
+    def _json_lines(self, lines: Iterator[str]) -> Iterator[Any]:
+        for self.line, line in enumerate(lines, 1):
+            if line.isspace():
+                continue
+            try:
+                value = parse_json(line)
+            except json.JSONDecodeError as error:
+                self.skip(f"line {self.line} is not valid JSON ({error.msg})")
+            else:
+                yield from _spread(value)
+
+    def _json_documents(self, lines: Iterator[str]) -> Iterator[Any]:
+        """One indented document, or several in a row as jq prints them."""
+        text, end = _whole(lines), 0
+        self.line = 1
+        visible = re.compile(r"\S")
+        while start := visible.search(text, end):
+            try:
+                stop = _decode(text, start.start())[1]
+                value = parse_json(text[end:stop])
+            except json.JSONDecodeError as error:
+                self.line = error.lineno
+                raise LogError(f"not valid JSON ({error.msg})") from error
+            self.line += text.count("\n", end, start.start())
+            yield from _spread(value)
+            self.line += text.count("\n", start.start(), stop)
+            end = stop
+
+    def _table(self, lines: Iterator[str]) -> Iterator[Cells]:
+        opening = list(islice(lines, _OPENING_LINES))
+        delimiter = max(",;\t|", key=lambda mark: sum(mark in line for line in opening) + _titles_split(opening, mark))
+        rows = csv.reader(chain(opening, lines), delimiter=delimiter, skipinitialspace=True)
+        titles: list[str] = []
+        try:
+            for row in rows:
+                self.line = rows.line_num
+                cells = [cell.strip() for cell in row]
+                if not any(cells) or cells == titles:
+                    continue
+                if not titles:
+                    # Titles and notes above the header fill few cells.
+                    titles = cells if sum(map(bool, cells)) >= 3 else []
+                elif any(titles[len(cells) :]) or any(cells[len(titles) :]):
+                    self.skip(f"line {self.line} has {len(cells)} cells under {len(titles)} titles")
+                else:
+                    yield Cells(zip(titles, cells, strict=False))
+        except csv.Error as error:
+            raise LogError(f"not a readable table ({error})") from error
+
+    def _yaml(self, lines: Iterator[str]) -> Iterator[Any]:
+        from cacheplan.simulations.readers.yaml_documents import documents
+
+        for self.line, document in documents(_whole(lines)):
+            yield document
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        if "depth" in error.msg or "recursion" in error.msg:
+            raise LogError(f"nested deeper than the limit of {MAX_DEPTH:,} levels") from error
+    # JavaScript writes half of an emoji where it cuts a string, and Python writes NaN. orjson takes neither.
+    value, end = _decode(text.strip(), 0)
+    if end < len(text.strip()):
+        raise json.JSONDecodeError("Extra data", text, end)
+    return orjson.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def _decode(text: str, start: int) -> tuple[Any, int]:
+    try:
+        return json.JSONDecoder(parse_constant=str).raw_decode(text, start)
+    except RecursionError as error:
+        raise LogError(f"nested deeper than the limit of about {MAX_DEPTH:,} levels") from error
+    except json.JSONDecodeError:
+        raise
+    except ValueError as error:
+        raise json.JSONDecodeError("Number too long", text, start) from error
+
+
+def _spread(value: Any) -> list[Any]:
+    """An array is an array of records, unless it is one conversation's messages."""
+    if not isinstance(value, list) or any(isinstance(item, dict) and "role" in item for item in value[:3]):
+        return [value]
+    return value
+
+
+def _titles_split(lines: list[str], mark: str) -> int:
+    """Weighs a delimiter by the words it separates, since a decimal comma separates only digits."""
+    return max(len(re.findall(rf'[^\W\d]\)?"?\s*{re.escape(mark)}', line[:10_000])) for line in lines)
+
+
+def _whole(lines: Iterator[str]) -> str:
+    text = io.StringIO()
+    for line in lines:
+        text.write(line)
+        if text.tell() > MAX_RECORD_CHARS:
+            raise LogError(f"the document is over the limit of {MAX_RECORD_CHARS:,} characters; use JSON Lines")
+    return text.getvalue()

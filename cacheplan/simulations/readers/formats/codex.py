@@ -1,0 +1,156 @@
+"""Codex's rollouts: prompt items in order, with a `token_count` event for each call."""
+
+from typing import Any
+
+from cacheplan.cost_models.prices import Usage
+from cacheplan.providers.blocks import Block, Kind
+from cacheplan.simulations.readers.content import as_text, logged
+from cacheplan.simulations.readers.conversation import Conversation
+from cacheplan.simulations.readers.fields import count, moment, text, usage_of
+from cacheplan.simulations.readers.formats import Reader
+from cacheplan.simulations.readers.sizing import Step
+from cacheplan.simulations.trace import Trace
+
+_ROWS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
+_FORK_COPY_SECONDS = 2.0
+"""A fork starts with a copy of its parent's rows, dated within this time of its first row."""
+_SPEAKERS = {"user": Kind.USER, "assistant": Kind.ASSISTANT, "developer": Kind.SYSTEM, "system": Kind.SYSTEM}
+
+
+class Codex(Reader):
+    format = "codex"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._conversation = Conversation(name, self.format)
+        self._session = self._model = self._summary = ""
+        self._copy_ends: float | None = None
+        self._totals: set[Usage] = set()
+        self._total = Usage()
+        self._parent: Step | None = None
+        self._turn_starts: list[Step | None] = []
+        self._open: Step | None = None
+        """The call whose reply is being read."""
+        self._inputs: list[Block] = []
+        self._time: float | None = None
+        self._compacted = False
+        self._early: tuple[Usage, str] | None = None
+        """A usage that came with no reply open: older versions log it ahead of the reply."""
+        self._previous: Any = None
+
+    @staticmethod
+    def recognises(record: Any) -> bool:
+        return isinstance(record, dict) and record.get("type") in _ROWS and "payload" in record
+
+    def add(self, record: Any) -> None:
+        kind, payload, time = record["type"], record["payload"], moment(record.get("timestamp"))
+        if record == self._previous:
+            return
+        self._previous = record
+        if self._copy_ends is not None and time is not None and time > self._copy_ends:
+            self._copy_ends = None
+        if kind == "response_item":
+            self._item(payload, time)
+        elif kind == "event_msg":
+            self._event(payload, time)
+        elif kind == "turn_context":
+            self._model = text(payload.get("model")) or self._model
+        elif kind == "session_meta":
+            self._start(payload, time)
+        elif kind == "compacted":
+            self._end_turn()
+            self._compacted, self._summary, self._time = bool(self._parent), text(payload.get("message")), time
+        else:
+            raise ValueError(f"unknown type {kind!r}")
+
+    def traces(self) -> list[Trace]:
+        self._end_turn()
+        return [self._conversation.trace()]
+
+    def _start(self, meta: dict[str, Any], time: float | None) -> None:
+        if self._session:
+            return
+        self._session = text(meta.get("id"))
+        if instructions := (meta.get("base_instructions") or {}).get("text"):
+            self._conversation.head.append(logged(Kind.SYSTEM, instructions))
+        if meta.get("forked_from_id") and time is not None:
+            self._copy_ends = time + _FORK_COPY_SECONDS
+
+    def _item(self, item: dict[str, Any], time: float | None) -> None:
+        block = _block(item)
+        if block is None:
+            return
+        if not block.kind.from_model:
+            if block.kind == Kind.USER:
+                self._end_turn()
+            opening = block.kind == Kind.SYSTEM and not self._inputs and not self._conversation.steps
+            (self._conversation.head if opening else self._inputs).append(block)
+            self._time = time
+        elif self._copy_ends is not None:
+            # What a fork inherits is sized as part of its head.
+            self._inputs = []
+        elif self._open:
+            self._open.call.reply.append(block)
+        else:
+            step = self._conversation.add(self._parent, self._time or time, self._model, self._inputs, [block])
+            step.call.compacted, step.call.recorded_summary = self._compacted, self._summary
+            if self._early:
+                step.call.usage, step.call.id = self._early
+            self._open = self._parent = step
+            self._inputs, self._time, self._early, self._compacted, self._summary = [], None, None, False, ""
+
+    def _event(self, event: dict[str, Any], time: float | None) -> None:
+        match event.get("type"):
+            case "token_count" if event.get("info"):
+                self._count(event["info"], time)
+            case "task_started" if text(event.get("turn_id"))[14:15] == "7" == self._session[14:15]:
+                # Version 7 UUIDs sort by time, so a turn newer than the fork is the fork's own.
+                if event["turn_id"] > self._session:
+                    self._copy_ends = None
+            case "user_message":
+                self._turn_starts.append(self._parent)
+            case "thread_rolled_back":
+                self._end_turn()
+                for _ in range(min(count(event.get("num_turns"), "num_turns"), len(self._turn_starts))):
+                    self._parent, self._inputs = self._turn_starts.pop(), []
+
+    def _count(self, info: dict[str, Any], time: float | None) -> None:
+        total = usage_of(info["total_token_usage"])
+        if total in self._totals:
+            return
+        if last := info.get("last_token_usage"):
+            usage = usage_of(last)
+        else:
+            usage = Usage(*(max(now - before, 0) for now, before in zip(total, self._total, strict=True)))
+        self._totals.add(total)
+        self._total = total
+        if self._copy_ends is not None or not usage.prompt:
+            return
+        id = f"{self._session or self.name}:{total.prompt}:{total.output}"
+        if self._open and not self._open.call.usage:
+            self._open.call.usage, self._open.call.id = usage, id
+            self._open = None
+        else:
+            self._end_turn()
+            self._early, self._time = (usage, id), self._time or time
+
+    def _end_turn(self) -> None:
+        if self._early:
+            self._conversation.add_side_call(self._time, self._model, *self._early)
+        self._open = self._early = None
+
+
+def _block(item: dict[str, Any]) -> Block | None:
+    kind, call_id = text(item["type"]), text(item.get("call_id"))
+    if kind == "message":
+        return logged(_SPEAKERS[item["role"]], item["content"])
+    if kind == "reasoning":
+        return logged(Kind.THINKING, "")
+    if kind.endswith("_output"):
+        return logged(Kind.RESULT, item.get("output", item.get("tools")), call_id=call_id)
+    if not kind.endswith("_call"):
+        return None
+    if not call_id:
+        return logged(Kind.ASSISTANT, item)
+    arguments = item.get("arguments") or item.get("action") or {"input": item.get("input")}
+    return logged(Kind.CALL, as_text(arguments), text(item.get("name")) or kind, call_id)

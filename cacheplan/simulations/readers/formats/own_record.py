@@ -1,0 +1,49 @@
+"""cacheplan's own record: one row a call, with sizes as they were before any edit."""
+
+from typing import Any
+
+from cacheplan.cost_models.prices import Usage
+from cacheplan.errors import LogError
+from cacheplan.simulations.readers.fields import amount, moment, text
+from cacheplan.simulations.readers.formats import Reader
+from cacheplan.simulations.readers.textless import Sizes, textless_trace
+from cacheplan.simulations.trace import Trace
+
+
+class OwnRecord(Reader):
+    format = "cacheplan"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._rows: dict[str, list[tuple[Sizes, dict[str, Any]]]] = {}
+
+    @staticmethod
+    def recognises(record: Any) -> bool:
+        return isinstance(record, dict) and "cacheplan" in record and "conversation" in record
+
+    def add(self, record: Any) -> None:
+        if record["cacheplan"] != 1:
+            raise LogError(f"a record of version {record['cacheplan']!r:.20}; this cacheplan reads version 1")
+        counts = record.get("usage")
+        usage = Usage(*(round(amount(counts.get(name), name)) for name in Usage._fields)) if counts else None
+        raw, head, results, fee = (
+            amount(record.get(name), name) for name in ("raw_tokens", "head_tokens", "result_tokens", "specialists_usd")
+        )
+        prompt = raw or (usage.prompt if usage else 0)
+        sizes = Sizes(moment(record["time"]) or 0.0, text(record["model"]), usage, prompt, False, "", head, results)
+        notes: dict[str, Any] = {name: text(record.get(name)) for name in ("api", "action", "after", "miss_cause")}
+        notes |= {"fee": fee, "request": dict(record["request"]) if record.get("request") else None}
+        self._rows.setdefault(text(record["conversation"]), []).append((sizes, notes))
+
+    def traces(self) -> list[Trace]:
+        return [self._trace(name, sorted(rows, key=lambda row: row[0].time or 0)) for name, rows in self._rows.items()]
+
+    def _trace(self, name: str, rows: list[tuple[Sizes, dict[str, Any]]]) -> Trace:
+        for (earlier, _), (_, notes) in zip(rows, rows[1:], strict=False):
+            earlier.calls_tool = notes["after"] == "tool"
+        trace = textless_trace(f"{self.name}:{name}", self.format, [sizes for sizes, _ in rows])
+        trace.api = rows[0][1]["api"]
+        for call, (_, notes) in zip(trace.calls, rows, strict=True):
+            call.action, call.miss_cause = notes["action"], notes["miss_cause"]
+            call.specialists_usd, call.request = notes["fee"], notes["request"]
+        return trace

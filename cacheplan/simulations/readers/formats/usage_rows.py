@@ -1,0 +1,127 @@
+"""Tables and JSON rows that hold one call's token counts each, and no content."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from cacheplan.cost_models.prices import Usage
+from cacheplan.errors import LogError
+from cacheplan.simulations.readers.fields import count, moment, split_prompt, usage_of
+from cacheplan.simulations.readers.files import Cells
+from cacheplan.simulations.readers.formats import Reader
+from cacheplan.simulations.readers.textless import Sizes, textless_trace
+from cacheplan.simulations.trace import Trace
+
+_TITLES = {
+    "conversation": "conversation conversation_id session session_id thread thread_id trace trace_id chat_id",
+    "time": "started start_time started_at t time timestamp created created_at datetime usage_date_utc date",
+    "model": "model model_name model_id model_version",
+    "id": "response_id request_id message_id",
+    "prompt": "prompt_tokens in total_input_tokens tokens_prompt",
+    "uncached": "uncached uncached_tokens uncached_input_tokens input_uncached_tokens usage_input_tokens_no_cache",
+    "input": "input_tokens input tokens_in",
+    "read_within": "cached_tokens cached_input_tokens input_cached_tokens tokens_cached cached",
+    "read_beside": "cache_read_input_tokens cache_read_tokens cache_read usage_input_tokens_cache_read read",
+    "write": "cache_creation_input_tokens cache_creation_tokens cache_write_tokens cache_write_input_tokens cache_write",
+    "write_short": "write_short ephemeral_5m_input_tokens cache_write_5m usage_input_tokens_cache_write_5m",
+    "write_long": "write_long ephemeral_1h_input_tokens cache_write_1h usage_input_tokens_cache_write_1h",
+    "output": "output_tokens completion_tokens out output tokens_out tokens_completion usage_output_tokens",
+    "total": "total_tokens",
+    "stop": "stop stop_reason finish_reason",
+    "requests": "num_model_requests requests n_requests",
+    "usage": "usage",
+}
+_INPUTS = {"prompt", "uncached", "input"}
+_CACHE = {"read_within", "read_beside", "write", "write_short", "write_long"}
+_TOOL_STOPS = ("tool_use", "tool_calls", "function_call", "tool")
+
+
+class UsageRows(Reader):
+    format = "usage"
+    last_resort = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._rows: dict[str, list[Sizes]] = {}
+        self._ids: set[str] = set()
+        self._cache_recorded = False
+
+    @staticmethod
+    def recognises(record: Any) -> bool:
+        if not isinstance(record, dict) or record.keys() & {"messages", "request", "cacheplan"}:
+            return False
+        row = _by_meaning(record)
+        if isinstance(row.get("usage"), dict):
+            return bool(row["usage"].keys() & {"input_tokens", "prompt_tokens"})
+        titles = _columns(tuple(record))
+        # Bare `input` and `output` are also the fields of any data set of examples.
+        vague = titles.get("input", "").lower() == "input" and not str(row["input"]).isdigit()
+        return bool(row.keys() & _INPUTS) and "output" in row and not vague
+
+    def add(self, record: Any) -> None:
+        row = _by_meaning(record)
+        if isinstance(record, Cells) and not row.get("model") and _is_footer(record):
+            raise ValueError("a total or a note")
+        if isinstance(row.get("usage"), dict):
+            usage = usage_of(row["usage"])
+            self._cache_recorded |= any("cache" in key or "details" in key for key in row["usage"])
+        else:
+            usage = _usage(row)
+            self._cache_recorded |= bool(row.keys() & _CACHE)
+        if not usage.prompt:
+            raise ValueError("no input tokens")
+        if count(row.get("requests"), "the number of requests") > 1:
+            raise LogError("the row sums several requests; export one row a request")
+        id, model = str(row.get("id") or ""), str(row.get("model") or "")
+        sizes = Sizes(moment(row.get("time")), model, usage, usage.prompt, id=id)
+        if "stop" in row:
+            sizes.calls_tool = str(row["stop"]).lower() in _TOOL_STOPS
+        if not id or id not in self._ids:
+            self._ids.add(id)
+            name = row.get("conversation")
+            self._rows.setdefault(f"{self.name}:{model if name in (None, '') else name}", []).append(sizes)
+
+    def traces(self) -> list[Trace]:
+        traces = [textless_trace(name, self.format, rows) for name, rows in self._rows.items()]
+        for trace in traces:
+            trace.cache_recorded = self._cache_recorded
+        return traces
+
+
+def _is_footer(cells: Cells) -> bool:
+    filled = [cell for cell in cells.values() if cell]
+    return len(filled) == 1 or "total" in filled[0].lower() or filled[0].lower() == "sum"
+
+
+def _by_meaning(record: dict[str, Any]) -> dict[str, Any]:
+    return {meaning: record[title] for meaning, title in _columns(tuple(record)).items()}
+
+
+@lru_cache(maxsize=64)
+def _columns(titles: tuple[Any, ...]) -> dict[str, str]:
+    # `Input Tokens`, `inputTokens` and a flattened `usage.input_tokens` are all `input_tokens`.
+    plain = {re.sub(r"^.*\.(?=.)|[\W_]", "", str(title)[:200].lower()): title for title in titles}
+    columns: dict[str, str] = {}
+    for meaning, names in _TITLES.items():
+        for name in names.replace("_", "").split():
+            if name in plain:
+                columns.setdefault(meaning, plain[name])
+    return columns
+
+
+def _usage(row: dict[str, Any]) -> Usage:
+    def tokens(meaning: str) -> int:
+        return count(row.get(meaning), f"the {meaning.split('_')[0]} count")
+
+    read, long, output = tokens("read_within") or tokens("read_beside"), tokens("write_long"), tokens("output")
+    short = tokens("write_short") or max(tokens("write") - long, 0)
+    if "uncached" in row:
+        return Usage(tokens("uncached"), read, short, long, output)
+    if "prompt" in row:
+        return split_prompt(tokens("prompt"), read, short, long, output)
+    # `input_tokens` includes cached tokens at OpenAI and leaves them out at Anthropic. The cache columns say whose.
+    if "read_within" in row:
+        return split_prompt(tokens("input"), read, short, long, output)
+    if tokens("total") == tokens("input") + output and tokens("input") >= read + short + long:
+        return split_prompt(tokens("input"), read, short, long, output)
+    return Usage(tokens("input"), read, short, long, output)

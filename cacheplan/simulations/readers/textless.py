@@ -1,0 +1,54 @@
+"""A trace from token counts alone."""
+
+from dataclasses import dataclass
+
+from cacheplan.cost_models.prices import Usage
+from cacheplan.providers.blocks import Kind
+from cacheplan.simulations.readers.content import unlogged
+from cacheplan.simulations.readers.conversation import Conversation
+from cacheplan.simulations.trace import Trace
+
+_PROMPT_TOKENS = 50
+"""Assumed for a message whose size the counts do not show: the first, and one after the history was shortened."""
+
+
+@dataclass(slots=True)
+class Sizes:
+    time: float | None
+    model: str
+    usage: Usage | None
+    prompt: float
+    calls_tool: bool = True
+    id: str = ""
+    head: float | None = None
+    results: float | None = None
+    """How much of what this call added is tool results, where the log says."""
+
+
+def textless_trace(name: str, format: str, rows: list[Sizes]) -> Trace:
+    """Sorts `rows` by time, in place, and gives a call for each."""
+    if all(row.time is not None for row in rows):
+        rows.sort(key=lambda row: row.time or 0)
+    conversation = Conversation(name, format)
+    previous: Sizes | None = None
+    for number, row in enumerate(rows):
+        key = f"{name}:{number}"
+        if previous is None:
+            growth = _PROMPT_TOKENS if row.head is None else max(row.prompt - row.head, 1)
+        elif row.prompt <= previous.prompt:
+            growth = _PROMPT_TOKENS
+        else:
+            growth = max(row.prompt - previous.prompt - (previous.usage.output if previous.usage else 0), 1)
+        added = []
+        if previous and previous.calls_tool:
+            results = row.results or growth
+            added.append(unlogged(Kind.RESULT, results, key, f"call_{number - 1}"))
+            growth -= results
+        if not added or growth > _PROMPT_TOKENS:
+            added.append(unlogged(Kind.USER, growth, key))
+        output = max(row.usage.output if row.usage else 0, 1)
+        kind, call_id = (Kind.CALL, f"call_{number}") if row.calls_tool else (Kind.ASSISTANT, "")
+        step = conversation.add(conversation.last, row.time, row.model, added, [unlogged(kind, output, key, call_id)])
+        step.prompt, step.call.usage, step.call.id = row.prompt, row.usage, row.id
+        previous = row
+    return conversation.trace()
