@@ -1,5 +1,6 @@
 """cacheplan's own record: one row a call, with sizes as they were before any edit."""
 
+from itertools import pairwise
 from typing import Any
 
 from cacheplan.cost_models.prices import Usage
@@ -39,7 +40,7 @@ class OwnRecord(Reader):
         return [self._trace(name, sorted(rows, key=lambda row: row[0].time or 0)) for name, rows in self._rows.items()]
 
     def _trace(self, name: str, rows: list[tuple[Sizes, dict[str, Any]]]) -> Trace:
-        for (earlier, _), (_, notes) in zip(rows, rows[1:], strict=False):
+        for (earlier, _), (_, notes) in pairwise(rows):
             earlier.calls_tool = notes["after"] == "tool"
         trace = textless_trace(f"{self.name}:{name}", self.format, [sizes for sizes, _ in rows])
         trace.api = rows[0][1]["api"]

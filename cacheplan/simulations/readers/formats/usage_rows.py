@@ -22,7 +22,7 @@ _TITLES = {
     "input": "input_tokens input tokens_in",
     "read_within": "cached_tokens cached_input_tokens input_cached_tokens tokens_cached cached",
     "read_beside": "cache_read_input_tokens cache_read_tokens cache_read usage_input_tokens_cache_read read",
-    "write": "cache_creation_input_tokens cache_creation_tokens cache_write_tokens cache_write_input_tokens cache_write",
+    "write": "cache_creation_input_tokens cache_creation_tokens cache_write_tokens cache_write",
     "write_short": "write_short ephemeral_5m_input_tokens cache_write_5m usage_input_tokens_cache_write_5m",
     "write_long": "write_long ephemeral_1h_input_tokens cache_write_1h usage_input_tokens_cache_write_1h",
     "output": "output_tokens completion_tokens out output tokens_out tokens_completion usage_output_tokens",

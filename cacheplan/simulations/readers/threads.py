@@ -1,0 +1,80 @@
+"""Threads whole requests, in any mix, into the conversations that they belong to."""
+
+from collections.abc import Hashable
+from itertools import accumulate
+from typing import Any
+
+from cacheplan.providers.apis import dialect_for, read_blocks
+from cacheplan.providers.blocks import Block, Kind, digest_of
+from cacheplan.simulations.readers.conversation import Conversation
+from cacheplan.simulations.readers.fields import text
+from cacheplan.simulations.readers.messages import api_of, api_of_response, billed, blocks_of, record_bill
+from cacheplan.simulations.readers.sizing import Step
+from cacheplan.simulations.trace import Trace
+
+_DISTINCTIVE_CHARS = 80
+"""A shorter reply may well occur in two conversations."""
+
+
+class Threads:
+    def __init__(self, name: str, format: str) -> None:
+        self._name, self._format = name, format
+        self._conversations: list[tuple[Conversation, str]] = []
+        self._named: dict[str, Conversation] = {}
+        self._steps: dict[tuple[str, Hashable], tuple[Conversation, Step]] = {}
+
+    def add(self, request: dict[str, Any], response: dict[str, Any], time: float | None, label: str) -> None:
+        """`label` is the conversation's id where the log has one."""
+        api = api_of_response(response) or api_of(request)
+        head, history = read_blocks(request, api)
+        reply = blocks_of([one for one in dialect_for(api).reply_messages(response) if _has_content(one)], api)
+        model = text(response.get("model") or request.get("model"))
+        billed(response, api)  # a misshapen usage must fail before the call is added
+        # The head is left out, so that a change to the system text or tools does not end a conversation.
+        chain = list(accumulate((block.digest for block in history), lambda a, b: digest_of(a + b), initial=b""))
+        end = next((i for i in range(len(history), 0, -1) if history[i - 1].kind.from_model), 0)
+        start = next((i for i in range(end, 0, -1) if not history[i - 1].kind.from_model), 0)
+        keys = [("response", text(request.get("previous_response_id")))] if request.get("previous_response_id") else []
+        keys += _keys(chain[start], history[start - 1 : start], history[start:end]) if end else []
+        keys += [("history", link) for link in reversed(chain[1:start])]
+        found = next((self._steps[label, key] for key in keys if (label, key) in self._steps), None)
+        if found is None and end and (named := self._named.get(label)) and named.last:
+            found = named, named.last
+        conversation, parent = found or (self._conversation(label, head, api), None)
+        if parent and not parent.call.reply:
+            parent.call.reply = history[start:end]
+        step = conversation.add(parent, time, model, history[end:] if parent else history, reply)
+        step.call.request = request
+        record_bill(conversation, step, response, api)
+        for key in [("response", step.call.id), *_keys(chain[-1], history[-1:], reply)]:
+            self._steps[label, key] = conversation, step
+
+    def traces(self) -> list[Trace]:
+        traces = [conversation.trace() for conversation, _ in self._conversations]
+        for trace, (_, api) in zip(traces, self._conversations, strict=True):
+            trace.api = api
+        return traces
+
+    def _conversation(self, label: str, head: list[Block], api: str) -> Conversation:
+        if label in self._named:
+            return self._named[label]
+        conversation = Conversation(f"{self._name}:{label or len(self._conversations) + 1}", self._format, head)
+        self._conversations.append((conversation, api))
+        if label:
+            self._named[label] = conversation
+        return conversation
+
+
+def _keys(history: bytes, last_input: list[Block], reply: list[Block]) -> list[tuple[str, Any]]:
+    """What a later request may still hold of a call, the surest sign first."""
+    said = "".join(block.call_id or block.text.strip() for block in reply if block.kind != Kind.THINKING)
+    keys: list[tuple[str, Any]] = [("whole", (history, said))]
+    if said:
+        keys += [("turn", (block.digest, said)) for block in last_input]
+    if len(said) >= _DISTINCTIVE_CHARS or any(block.kind == Kind.CALL for block in reply):
+        keys.append(("reply", said))
+    return [*keys, ("history", history)]
+
+
+def _has_content(message: dict[str, Any]) -> bool:
+    return message.get("content") != [] or "role" not in message
