@@ -1,0 +1,39 @@
+"""Plans each LLM request around the provider's prefix cache, at the least expected cost."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cacheplan.cost_models.forecast import Hints as Hints
+    from cacheplan.errors import CacheplanError as CacheplanError
+    from cacheplan.errors import MalformedRequestError as MalformedRequestError
+    from cacheplan.errors import RequestTooLargeError as RequestTooLargeError
+    from cacheplan.integrations.live import Planner as Planner
+    from cacheplan.planner.declare import compressible as compressible
+    from cacheplan.planner.declare import pinned as pinned
+    from cacheplan.planner.declare import volatile as volatile
+    from cacheplan.planner.plan import Plan as Plan
+    from cacheplan.planner.settings import Settings as Settings
+
+# Names are imported on first use, so that the command line starts at once.
+_EXPORTS = {
+    "cost_models.forecast": ("Hints",),
+    "errors": ("CacheplanError", "MalformedRequestError", "RequestTooLargeError"),
+    "integrations.live": ("Planner",),
+    "planner.declare": ("compressible", "pinned", "volatile"),
+    "planner.plan": ("Plan",),
+    "planner.settings": ("Settings",),
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

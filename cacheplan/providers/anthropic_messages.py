@@ -137,6 +137,10 @@ class AnthropicMessages(Dialect):
                 merged = {**merged, **message, **({"content": content} if content else {})}
         return [{"role": "user", "content": parts}, *([merged] if merged else [])]
 
+    def with_instruction(self, messages: list[Json], text: str) -> list[Json]:
+        last = messages[-1]
+        return [*messages[:-1], {**last, "content": [*self.parts(last.get("content")), self.text_part(text)]}]
+
     def note(self, request: Json, text: str, model: Model) -> Json:
         """https://platform.claude.com/docs/en/build-with-claude/mid-conversation-system-messages"""
         if not model.system_messages:

@@ -36,7 +36,7 @@ class Hit(NamedTuple):
 
 
 def billed_as(read: Amount, long_to: Amount, written_to: Amount, prompt: Amount, output: Amount = 0) -> Usage:
-    """The billing rule, for `read <= long_to <= written_to <= prompt`: a read, a long write, a short write, the rest."""
+    """The billing rule: a read, a long write, a short write, the rest. The first four arguments ascend."""
     return Usage(prompt - written_to, read, written_to - long_to, long_to - read, output)
 
 

@@ -36,6 +36,7 @@ class Reply(NamedTuple):
 class Dialect(ABC):
     api: ClassVar[str]
     history_key: ClassVar[str] = "messages"
+    system_key: ClassVar[str] = "system"
     text_type: ClassVar[str] = "text"
     output_keys: ClassVar[tuple[str, ...]]
     """Names of the output limit, the current one first."""
@@ -65,6 +66,10 @@ class Dialect(ABC):
 
     def tools_block(self, tools: list[Json], sizer: Sizer) -> Block:
         return block_of(Kind.TOOLS, sizer.json(tools), tools, -1, 0, markable=False)
+
+    def meaning(self, message: Json) -> bytes:
+        """Equal for messages that differ only in the order of JSON keys."""
+        return canonical(message)
 
     def held_by_server(self, request: Mapping[str, Any]) -> str:
         """The parameter that keeps this history out of our reach, if any."""
@@ -150,6 +155,9 @@ class Dialect(ABC):
     def summary_messages(self, parts: list[Json], system: list[Json]) -> list[Json]:
         """A summary, with the system messages of the turns that it replaces."""
         return [*system, {"role": "user", "content": parts}]
+
+    def with_instruction(self, messages: list[Json], text: str) -> list[Json]:
+        return [*messages, {"role": "user", "content": text}]
 
     def note(self, request: Json, text: str, model: Model) -> Json:
         """A message for the tail that carries text taken from the system prompt."""

@@ -3,16 +3,18 @@
 https://developers.openai.com/api/docs/guides/prompt-caching
 """
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import takewhile
-from typing import Any
+from typing import Any, ClassVar
 
 from cacheplan.cost_models.models import Model
 from cacheplan.cost_models.prices import Usage
 from cacheplan.errors import MalformedRequestError
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.dialect import Dialect, Parts, Reply, block_of, count_at, required_text
-from cacheplan.providers.plain import Json, dig
+from cacheplan.providers.plain import Json, canonical, dig
 from cacheplan.providers.sizes import Sized, Sizer
 
 ROLES = {"system": Kind.SYSTEM, "developer": Kind.SYSTEM, "user": Kind.USER, "assistant": Kind.ASSISTANT}
@@ -21,8 +23,8 @@ _MARKABLE = ("image_url", "file", "input_audio", "input_image", "input_file")
 
 class OpenAIChat(Dialect):
     api = "openai-chat"
-    output_keys: Any = ("max_completion_tokens", "max_tokens")
-    prefix_parameters: Any = (
+    output_keys: ClassVar[tuple[str, ...]] = ("max_completion_tokens", "max_tokens")
+    prefix_parameters: ClassVar[tuple[str, ...]] = (
         "parallel_tool_calls",
         "response_format",
         "reasoning_effort",
@@ -98,6 +100,16 @@ class OpenAIChat(Dialect):
         tool = required_text(target, "name", f".tool_calls[{number}].function")
         sized: Sized = sizer.text(str(target.get("arguments") or target.get("input") or ""))
         return block_of(Kind.CALL, sized, call, index, 0, call_id=call_id, tool=tool, markable=False)
+
+    def meaning(self, message: Json) -> bytes:
+        def parsed(call: Json) -> Json:
+            if isinstance(call.get("function"), dict):
+                return {**call, "function": parsed(call["function"])}
+            with suppress(ValueError, KeyError, TypeError, RecursionError):
+                return {**call, "arguments": json.loads(call["arguments"], parse_float=lambda digits: [digits, None])}
+            return call
+
+        return canonical([parsed(message) | {"tool_calls": [parsed(call) for call in message.get("tool_calls") or ()]}])
 
     def join(self, request: Mapping[str, Any], parts: Parts) -> Json:
         tools = {"tools": parts.tools} if parts.tools else {}

@@ -20,6 +20,7 @@ _FROM_MODEL = ("_call", "_request", "program", "mcp_list_tools")
 class OpenAIResponses(OpenAIChat):
     api = "openai-responses"
     history_key = "input"
+    system_key = "instructions"
     text_type = "input_text"
     output_keys = ("max_output_tokens",)
     prefix_parameters = ("parallel_tool_calls", "text", "reasoning.effort", "prompt_cache_key", "service_tier")
@@ -34,7 +35,7 @@ class OpenAIResponses(OpenAIChat):
         return parts
 
     def history_offset(self, opening: Sequence[Json]) -> int:
-        return sum(message.get("type") != "instructions" for message in opening)
+        return sum(dig(message, "type") != "instructions" for message in opening)
 
     def blocks(self, message: Json, index: int, sizer: Sizer) -> list[Block]:
         type_ = message.get("type") or ("item_reference" if message.keys() == {"id"} else "message")

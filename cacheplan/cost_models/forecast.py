@@ -1,0 +1,250 @@
+"""Forecasts of calls left, growth and idle gaps: a shipped prior, updated by the application's own conversations."""
+
+from bisect import bisect_left, bisect_right
+from collections import OrderedDict
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from math import inf
+from typing import Annotated, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+
+GAP_EDGES = (60.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0, 7200.0, 43200.0, inf)
+"""Upper ends, in seconds from one request's start to the next."""
+AGE_EDGES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+"""Lower ends, in calls made."""
+
+_ENDED_AFTER_SECONDS = 3600.0
+_TRACKED_CONVERSATIONS = 10_000
+# An edit is repaid within a few dozen calls or not at all, so survival is matched on that scale.
+_PAYBACK_DISCOUNT = 0.97
+_MAX_CALLS_LEFT = 200.0
+
+# How much evidence each estimate's starting point is worth.
+_PRIOR_CONVERSATIONS = 8.0
+_PRIOR_OPENINGS = 2.0
+_PRIOR_TOOL_GAPS, _PRIOR_PERSON_GAPS = 200.0, 20.0
+_PRIOR_CALLS = 100.0
+_APPLICATION_CALLS = 60.0
+_OPENING_MEMORY = 0.98
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Gaps = Annotated[tuple[Share, ...], Field(min_length=len(GAP_EDGES), max_length=len(GAP_EDGES))]
+
+
+class Prior(BaseModel):
+    """What is expected of an application before it has made a call. `cacheplan tune` fits one to your logs."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    end_chances: Annotated[tuple[Share, ...], Field(min_length=len(AGE_EDGES), max_length=len(AGE_EDGES))]
+    """The chance that a call is the last, by `AGE_EDGES`."""
+    tool_gaps: Gaps
+    person_gaps: Gaps
+    """Shares by `GAP_EDGES`, in conversations that a person attends."""
+    person_share: Share
+    """Of calls that a person, not a tool, answers."""
+    growth_tokens: PositiveFloat
+    result_share: Share
+    """Of growth that a stub could remove."""
+    attended_share: Share
+    """Of conversations that ever pause."""
+
+
+@cache
+def shipped_prior() -> Prior:
+    return Prior.model_validate_json(files(__package__).joinpath("prior.json").read_bytes())
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What the caller knows about the rest of the conversation."""
+
+    calls_left: float | None = None
+    """After this one."""
+    last_call: bool = False
+    unattended: bool | None = None
+    """True: nobody will pause. False: a person is in the loop."""
+
+
+class Pace(NamedTuple):
+    """One conversation so far."""
+
+    calls: int = 1
+    grown: float = 0.0
+    grown_results: float = 0.0
+    people: int = 0
+    gaps: tuple[int, ...] = (0,) * len(GAP_EDGES)
+    paused: bool = False
+
+
+class Outlook(NamedTuple):
+    next_call: float
+    """The chance that there is one."""
+    calls_left: float
+    """The mean of a geometric distribution that gives edits the same chance to pay back as the learned one."""
+    growth: float
+    result_share: float
+    gaps: list[float]
+    """The next gap's distribution over `GAP_EDGES`."""
+    attended: float
+
+
+@dataclass(slots=True)
+class _Tracked:
+    at: float
+    calls: int
+    paused: bool
+
+
+class Forecaster:
+    """Learns from one application. `weight` scales the prior; near zero, the forecaster fits a new one."""
+
+    def __init__(self, prior: Prior, weight: float = 1.0) -> None:
+        self._prior, self._weight = prior, weight
+        self._gaps = (
+            [share * _PRIOR_TOOL_GAPS * weight for share in prior.tool_gaps],
+            [share * _PRIOR_PERSON_GAPS * weight for share in prior.person_gaps],
+        )
+        self._calls = _PRIOR_CALLS * weight
+        self._people = self._calls * prior.person_share
+        self._grown = self._calls * prior.growth_tokens
+        self._grown_results = self._grown * prior.result_share
+        self._lasting, self._attended = 2 * weight, 2 * weight * prior.attended_share
+        self._openings = {tools: [0.0, 0.0] for tools in (False, True)}
+        self._ends, self._exposure = [0.0] * len(AGE_EDGES), [0.0] * len(AGE_EDGES)
+        self._open: OrderedDict[str, _Tracked] = OrderedDict()
+        self._ended: OrderedDict[str, _Tracked] = OrderedDict()
+        self._life: tuple[list[float], list[float]] | None = None
+
+    def opened(self, has_tools: bool) -> None:
+        """Counts as a one-shot call until `followed`, so that a run of them soon stops paying for writes."""
+        counts = self._openings[has_tools]
+        counts[:] = counts[0] * _OPENING_MEMORY + 1, counts[1] * _OPENING_MEMORY
+
+    def followed(self, has_tools: bool) -> None:
+        self._openings[has_tools][1] += 1
+
+    def advance(self, pace: Pace, gap: float, person: bool, grown: float, grown_results: float) -> Pace:
+        """The pace after one more call. Pure, so that a preview can use it."""
+        slot = bisect_left(GAP_EDGES, gap)
+        gaps = (*pace.gaps[:slot], pace.gaps[slot] + 1, *pace.gaps[slot + 1 :])
+        # A minute is a pause only when a person took it; tools and generation can take that long unattended.
+        paused = pace.paused or slot >= (1 if person else 2)
+        return Pace(
+            pace.calls + 1, pace.grown + grown, pace.grown_results + grown_results, pace.people + person, gaps, paused
+        )
+
+    def learn(self, conversation: str, before: Pace, after: Pace, now: float) -> None:
+        person = after.people > before.people
+        self._calls += 1
+        self._people += person
+        self._grown += after.grown - before.grown
+        self._grown_results += after.grown_results - before.grown_results
+        if before.paused:  # the pause that shows a conversation to be attended is not a fair sample of its gaps
+            counts = self._gaps[person]
+            counts[next(slot for slot, count in enumerate(after.gaps) if count != before.gaps[slot])] += 1
+        self._lasting += before.calls == 1
+        self._attended += after.paused and not before.paused
+        if (resumed := self._ended.pop(conversation, None)) is not None:
+            self._count_life(resumed.calls, -1)
+        self._open.pop(conversation, None)
+        self._open[conversation] = _Tracked(now, after.calls, after.paused)
+        self.end_idle(now)
+
+    def end_idle(self, now: float) -> None:
+        """Nobody says that a conversation is over; it is taken to be after an hour's silence, until it resumes."""
+        while self._open:
+            oldest = next(iter(self._open.values()))
+            if abs(now - oldest.at) < _ENDED_AFTER_SECONDS and len(self._open) <= _TRACKED_CONVERSATIONS:
+                return
+            conversation, _ = self._open.popitem(last=False)
+            self._count_life(oldest.calls, 1)
+            self._ended[conversation] = oldest
+            if len(self._ended) > _TRACKED_CONVERSATIONS:
+                self._ended.popitem(last=False)
+
+    def outlook(self, pace: Pace, hints: Hints, opening: bool = False, has_tools: bool = False) -> Outlook:
+        age = bisect_right(AGE_EDGES, pace.calls) - 1
+        end_chances, calls_left = self._life_table()
+        next_call, left = 1 - end_chances[age], calls_left[age]
+        if opening:
+            opened, followed = self._openings[has_tools]
+            next_call = min(1.0, (followed + _PRIOR_OPENINGS * next_call) / (opened + _PRIOR_OPENINGS))
+        if hints.last_call:
+            next_call = 0.0
+        elif hints.calls_left is not None:
+            next_call, left = min(max(hints.calls_left, 0.0), 1.0), min(max(hints.calls_left, 1.0), _MAX_CALLS_LEFT)
+
+        seen = pace.calls - 1
+        borrowed = _APPLICATION_CALLS / self._calls
+        grown = pace.grown + self._grown * borrowed
+        person_share = (pace.people + 10 * self._people / self._calls) / (seen + 10)
+        attended = self._attended_chance(pace, hints)
+        tool, person = self._gaps
+        of_tool = attended * (1 - person_share) * _APPLICATION_CALLS / sum(tool)
+        of_person = attended * person_share * _APPLICATION_CALLS / sum(person)
+        weight = seen + _APPLICATION_CALLS
+        gaps = [(own + t * of_tool + p * of_person) / weight for own, t, p in zip(pace.gaps, tool, person, strict=True)]
+        gaps[0] += 1 - sum(gaps)
+        result_share = (pace.grown_results + self._grown_results * borrowed) / grown
+        return Outlook(next_call, left, grown / weight, result_share, gaps, attended)
+
+    def wait(self, outlook: Outlook, person: bool, pace: Pace) -> list[float]:
+        """The next gap over `GAP_EDGES` once it is known who answers. What is missing from 1 never comes back."""
+        counts = self._gaps[person]
+        # Conversations end on the model's word to a person, so that is where the chance of an end falls.
+        person_share = max((pace.people + 10 * self._people / self._calls) / (pace.calls + 9), 1e-6)
+        ends = min((1 - outlook.next_call) / person_share, 0.5 if outlook.next_call > 0.5 else 1.0) if person else 0.0
+        returns = (1 - max(ends, 1 - outlook.next_call)) * outlook.attended / sum(counts)
+        return [count * returns for count in counts]
+
+    def fitted(self, conversations: int, one_shots: int) -> Prior:
+        self.end_idle(inf)
+        tool, person = ([round(count / sum(counts), 5) for count in counts] for counts in self._gaps)
+        borrowed = _PRIOR_CONVERSATIONS * self._weight
+        first = (one_shots + borrowed * self._prior.end_chances[0]) / (conversations + borrowed)
+        return Prior(
+            end_chances=tuple(round(min(max(chance, 0), 1), 5) for chance in (first, *self._life_table()[0][1:])),
+            tool_gaps=tuple(tool),
+            person_gaps=tuple(person),
+            person_share=round(self._people / self._calls, 4),
+            growth_tokens=max(round(self._grown / self._calls), 1),
+            result_share=round(min(self._grown_results / self._grown, 1), 3),
+            attended_share=round(min(self._attended / self._lasting, 1), 3),
+        )
+
+    def _attended_chance(self, pace: Pace, hints: Hints) -> float:
+        if pace.paused or hints.unattended is not None:
+            return float(not hints.unattended)
+        share = min(self._attended / self._lasting, 0.99)
+        person = self._gaps[True]
+        never_paused: float = share * (person[0] / sum(person)) ** pace.people
+        return never_paused / (never_paused + 1 - share)
+
+    def _count_life(self, calls: int, sign: int) -> None:
+        age = bisect_right(AGE_EDGES, calls) - 1
+        self._ends[age] += sign
+        for slot in range(age + 1):
+            self._exposure[slot] += sign * ((AGE_EDGES[slot + 1] if slot < age else calls + 1) - AGE_EDGES[slot])
+        self._life = None
+
+    def _life_table(self) -> tuple[list[float], list[float]]:
+        """By age: the chance that this call is the last, and the calls left if it is not."""
+        if self._life is None:
+            widths = [high - low for low, high in zip(AGE_EDGES, (*AGE_EDGES[1:], 2 * AGE_EDGES[-1]), strict=True)]
+            chances = [self._prior.end_chances[0]]  # only conversations with a second call are tracked
+            for slot in range(1, len(AGE_EDGES)):
+                borrowed = _PRIOR_CONVERSATIONS * self._weight * widths[slot]
+                ends = self._ends[slot] + borrowed * self._prior.end_chances[slot]
+                chances.append(min(max(ends / (self._exposure[slot] + borrowed), 1e-4), 0.999))
+            left: list[float] = []
+            worth = 1 / (1 - _PAYBACK_DISCOUNT * (1 - chances[-1]))
+            for chance, width in zip(chances[::-1], widths[::-1], strict=True):
+                keep = _PAYBACK_DISCOUNT * (1 - chance)
+                halfway = (1 - keep ** (width // 2)) / (1 - keep) + keep ** (width // 2) * worth
+                left.append(min(1 / max(1 - (1 - 1 / halfway) / _PAYBACK_DISCOUNT, 1e-9), _MAX_CALLS_LEFT))
+                worth = (1 - keep**width) / (1 - keep) + keep**width * worth
+            self._life = chances, left[::-1]
+        return self._life

@@ -1,0 +1,109 @@
+"""The planner's records in a store. A store that is down or damaged costs money at worst, never a call."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from cachetools import LRUCache
+
+from cacheplan.integrations.stores import MemoryStore
+from cacheplan.planner.protocols import Store
+from cacheplan.planner.state import Layout, Record, decode, encode
+
+T = TypeVar("T")
+_RETRY_AFTER_SECONDS = 2.0
+_LAYOUTS_DECODED = 1024
+_log = logging.getLogger("cacheplan")
+
+
+class Records:
+    """Everything is also kept in this process's memory, which answers when the shared store cannot."""
+
+    def __init__(self, shared: Store | None, clock: Callable[[], float], ttl_seconds: float) -> None:
+        self._shared, self._local, self._clock, self._ttl_seconds = shared, MemoryStore(clock=clock), clock, ttl_seconds
+        self._layouts: LRUCache[tuple[str, str], Layout] = LRUCache(_LAYOUTS_DECODED)
+        self._lock = threading.Lock()
+        self._failed_at: float | None = None
+
+    @property
+    def may_block(self) -> bool:
+        return self._shared is not None and not isinstance(self._shared, MemoryStore)
+
+    def load(self, tenant: str, keys: Sequence[str], notes: list[str]) -> list[Record | None]:
+        if len(keys) == 1:
+            with self._lock:  # layouts never change, and are too large to decode on every call
+                if (layout := self._layouts.get((tenant, keys[0]))) is not None:
+                    return [layout]
+        shared = self._ask(lambda store: store.get(tenant, keys), notes) or [None] * len(keys)
+        values = zip(keys, shared, self._local.get(tenant, keys), strict=True)
+        return [
+            self._decoded(tenant, key, theirs, notes) or self._decoded(tenant, key, ours, notes)
+            for key, theirs, ours in values
+        ]
+
+    def save(self, tenant: str, key: str, record: Record, if_absent: bool, notes: list[str]) -> Record | None:
+        value, ttl = encode(record), self._ttl_seconds * (2 if isinstance(record, Layout) else 1)
+        if if_absent:
+            theirs = self._ask(lambda store: store.add(tenant, key, value, ttl), notes)
+            if theirs is None:
+                return self._decoded(tenant, key, self._local.add(tenant, key, value, ttl), notes)
+            if (first := self._decoded(tenant, key, theirs, notes)) is not None:
+                self._local.put(tenant, key, theirs, ttl)
+                return first
+        self._ask(lambda store: store.put(tenant, key, value, ttl), notes)
+        self._local.put(tenant, key, value, ttl)
+        self._keep_decoded(tenant, key, record)
+        return None
+
+    def delete(self, tenant: str, keys: Sequence[str], notes: list[str]) -> None:
+        self._ask(lambda store: store.delete(tenant, keys), notes)
+        self._local.delete(tenant, keys)
+
+    def delete_tenant(self, tenant: str) -> None:
+        """Raises if the shared store does: whoever asks for a deletion must know that it failed."""
+        self._local.delete(tenant)
+        with self._lock:
+            for key in [key for key in self._layouts if key[0] == tenant]:
+                del self._layouts[key]
+        if self._shared is not None:
+            self._shared.delete(tenant)
+
+    def _ask(self, operation: Callable[[Store], T], notes: list[str]) -> T | None:
+        if self._shared is None:
+            return None
+        if self._failed_at is None or not 0 <= self._clock() - self._failed_at < _RETRY_AFTER_SECONDS:
+            try:
+                answer = operation(self._shared)
+            except Exception as error:
+                if self._failed_at is None:
+                    _log.warning(
+                        "the store failed (%s); using this process's own state until it is back", type(error).__name__
+                    )
+                self._failed_at = self._clock()
+            else:
+                self._failed_at = None
+                return answer
+        _note(notes, "the store is unavailable, so only this process's own state was used")
+        return None
+
+    def _decoded(self, tenant: str, key: str, value: bytes | None, notes: list[str]) -> Record | None:
+        if value is None:
+            return None
+        try:
+            record = decode(value)
+        except ValueError:
+            _note(notes, "a stored record is damaged or from a later release, and was ignored")
+            return None
+        self._keep_decoded(tenant, key, record)
+        return record
+
+    def _keep_decoded(self, tenant: str, key: str, record: Record) -> None:
+        if isinstance(record, Layout) and key.endswith(f"layout:{record.id}"):
+            with self._lock:
+                self._layouts[tenant, key] = record
+
+
+def _note(notes: list[str], note: str) -> None:
+    if note not in notes:
+        notes.append(note)

@@ -1,0 +1,48 @@
+"""Context declared compressible: cached whole, or cut to each question and sent in the tail?"""
+
+from collections.abc import Sequence
+
+from cacheplan.cost_models.models import Model
+from cacheplan.planner.effects import Steps
+from cacheplan.planner.engine import Occasion
+from cacheplan.planner.history import History
+from cacheplan.planner.horizon import loss_cost
+from cacheplan.planner.prompt import short_hash
+from cacheplan.planner.protocols import CompressJob, Excerpt
+from cacheplan.planner.rewrite import Ledger, latest_question, run_compressor
+from cacheplan.providers.tokens import estimate_tokens
+
+_KEPT_SHARE = 0.25
+_MIN_TOKENS = 2000
+
+
+def move_context(
+    spans: Sequence[str], history: History, model: Model, has_tools: bool, occasion: Occasion, ledger: Ledger
+) -> Steps[str]:
+    """The text for the tail, or nothing when the context is to stay where it is."""
+    sizes = [estimate_tokens(span) for span in spans]
+    tokens, question = sum(sizes) * model.token_scale, latest_question(history.blocks)
+    # An agent rereads its context on every step, and bound thinking does not outlive a tail that is taken away.
+    if tokens < _MIN_TOKENS or not question or has_tools or (model.binds_thinking and history.turns):
+        return ""
+    sightings, key, rules = occasion.experience.sightings, short_hash(*spans), model.cache
+    asked = short_hash(key, history.chain[-1])
+    uses = sightings.count(key, occasion.now, rules.hit_rates[-1][0])
+    if sightings.count(asked, occasion.now, rules.short_seconds):
+        uses -= 1  # a retry must come out the same
+    elif not occasion.preview:
+        sightings.note(key, occasion.now, rules.hit_rates[-1][0])
+        sightings.note(asked, occasion.now, rules.short_seconds)
+    # With nothing else to go by, what has been reused n times will be reused n times more.
+    reuses = occasion.hints.calls_left if occasion.hints.calls_left is not None else max(uses, 0)
+    per_token = model.prices.at(tokens)
+    whole = tokens * (per_token.write_short + reuses * per_token.read)
+    each = tokens * (_KEPT_SHARE * per_token.uncached + occasion.compress_fee.input_mtok / 1e6)
+    each += loss_cost(model.prices, occasion.experience.loss, tokens * (1 - _KEPT_SHARE), tokens * _KEPT_SHARE, False)
+    cut = (1 + reuses) * (each + occasion.compress_fee.seconds * occasion.settings.wait_price_usd)
+    ledger.notes.append(f"compressible context, {1 + reuses:.0f} use(s) expected: ${whole:.4f} whole, ${cut:.4f} cut")
+    if whole <= cut or occasion.preview:
+        return ""
+    excerpts = [Excerpt(span, size * _KEPT_SHARE) for span, size in zip(spans, sizes, strict=True)]
+    texts = yield from run_compressor(CompressJob("relevant", excerpts, question), ledger)
+    return "\n\n".join(["[Reference material for the question above, cut to the parts that bear on it.]", *texts])

@@ -1,0 +1,172 @@
+"""The decision: of all edits and lifetimes, the one with the least expected cost. It sees sizes, never text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil, inf, log
+from typing import NamedTuple, Protocol
+
+from cacheplan.cost_models.forecast import GAP_EDGES, Outlook
+from cacheplan.cost_models.loss import Loss
+from cacheplan.cost_models.models import CacheRules, Model
+from cacheplan.planner.edits import SUMMARY_TOKENS_PER_SECOND, Edit, Editor
+from cacheplan.planner.horizon import Horizon, Lifetime, Pause, Terms, horizon_for, loss_cost
+from cacheplan.planner.settings import Settings
+from cacheplan.providers.cache import Hit, expected_usage
+
+_SURE_HIT = 0.9
+
+
+@dataclass(slots=True)
+class Situation:
+    """Sizes are in the model's tokens."""
+
+    model: Model
+    settings: Settings
+    now: float
+    idle_seconds: float
+    call: int
+    size: float
+    """Of the prompt if it is preserved."""
+    limit: float
+    head: float
+    floor: float
+    """The latest tokens, and the older ones that every edit keeps."""
+    old_results: float
+    """What stubs could remove now."""
+    volatile: float
+    """The tail, which is never written."""
+    hits: Sequence[Hit]
+    trust: float
+    """How far the cache can be relied on later: 0 when the head changes on every call."""
+    long_lifetime: bool
+    outlook: Outlook
+    loss: Loss
+    generation: int
+    may_edit: bool
+    editor: Editor
+
+
+class Option(NamedTuple):
+    """A choice, with its expected costs in USD where a policy has worked them out."""
+
+    edit: Edit
+    lifetime: Lifetime
+    call_usd: float = 0.0
+    specialist_usd: float = 0.0
+    loss_usd: float = 0.0
+    later_usd: float = 0.0
+
+    @property
+    def total_usd(self) -> float:
+        return self.call_usd + self.specialist_usd + self.loss_usd + self.later_usd
+
+
+class Policy(Protocol):
+    def options(self, situation: Situation) -> Sequence[Option]:
+        """Best first. The first that fits the window is taken."""
+
+
+def preserving(situation: Situation) -> Edit:
+    return Edit("preserve", situation.size, situation.size)
+
+
+class LeastExpectedCost:
+    def options(self, situation: Situation) -> Sequence[Option]:
+        horizon = horizon_of(situation)
+        edits = [preserving(situation), *(situation.editor.candidates() if situation.may_edit else ())]
+        options = [option for edit in edits for option in priced(edit, situation, horizon)]
+        options.sort(key=lambda option: option.total_usd)
+        return options
+
+
+def priced(edit: Edit, situation: Situation, horizon: Horizon) -> list[Option]:
+    """An edit under each lifetime: this call, specialists, lost context, and the rest of the conversation."""
+    prices, settings, next_call = situation.model.prices, situation.settings, situation.outlook.next_call
+    later = horizon.later(*state_after(edit, situation, horizon))
+    hits = [hit for hit in situation.hits if hit.tokens <= edit.intact]
+    stable = edit.size - situation.volatile
+    specialist = edit.fee_usd + edit.seconds * settings.wait_price_usd * (not settings.background_summaries)
+    if edit.action == "summarize":
+        specialist += settings.summary_price_usd * (situation.generation + 1)
+
+    options = []
+    for lifetime in _lifetimes(situation, hits, horizon.terms.lifetimes):
+        usage = expected_usage(hits, (0, min(situation.head, stable), stable)[lifetime], stable, edit.size)
+        loss = loss_cost(prices, situation.loss, edit.lost, edit.size, lifetime == Lifetime.LONG) if edit.lost else 0.0
+        options.append(Option(edit, lifetime, prices.cost(usage), specialist, loss, next_call * later[lifetime]))
+
+    if situation.model.cache.kind != "automatic" and (next_call < 0.6 or horizon.terms.pauses[0].chance < 0.6):
+        # Writing nothing is cheaper now, and the next call pays for what it could have read.
+        usage, per_token, short = expected_usage(hits, 0, 0, edit.size), prices.at(edit.size), options[0]
+        unwritten = max(stable - usage.read, 0) * horizon.terms.pauses[0].chance
+        regret = next_call * unwritten * (per_token.write_short - per_token.read)
+        options.append(
+            short._replace(lifetime=Lifetime.NONE, call_usd=prices.cost(usage), later_usd=short.later_usd + regret)
+        )
+    return options
+
+
+def state_after(edit: Edit, situation: Situation, horizon: Horizon) -> tuple[float, float]:
+    """Where an edit leaves the conversation in the horizon's terms, counting what will be fetched again."""
+    results = situation.old_results if edit.action == "preserve" else 0.0
+    refetched = situation.loss.refetched_share * (situation.size - edit.size)
+    return results, edit.size + refetched - situation.head - horizon.terms.floor - results
+
+
+def _lifetimes(situation: Situation, hits: Sequence[Hit], offered: int) -> tuple[Lifetime, ...]:
+    if offered == 1:
+        return (Lifetime.SHORT,)
+    if not hits:
+        return (Lifetime.SHORT, Lifetime.HEAD_LONG, Lifetime.LONG)
+    # A head that is read is not written, so it keeps the lifetime that it has.
+    return (Lifetime.HEAD_LONG if hits[0].long and situation.head else Lifetime.SHORT, Lifetime.LONG)
+
+
+def horizon_of(situation: Situation) -> Horizon:
+    model, settings, outlook, editor = situation.model, situation.settings, situation.outlook, situation.editor
+    fee = editor.summary_fee
+    seconds = settings.summary_tokens / SUMMARY_TOKENS_PER_SECOND if fee is None else fee.seconds
+    surcharge = settings.summary_price_usd * (situation.generation + 1) + seconds * settings.wait_price_usd
+    keep = max(settings.keep_tokens, 1000)
+    return horizon_for(
+        Terms(
+            model.prices,
+            3 if situation.long_lifetime and situation.trust else 1,
+            _rounded(situation.limit, 1.2),
+            _rounded(situation.head, 1.6) if situation.head > 1000 else 0.0,
+            # Rounded up: a future edit that looked cheaper than a present one would be put off for ever.
+            keep * 1.3 ** ceil(log(max(situation.floor / keep, 1.01), 1.3)),
+            max(_rounded(outlook.calls_left, 1.5), 1.0),
+            _rounded(max(outlook.growth, 100), 1.8),
+            min(max(round(outlook.result_share * 4) / 4, 0.1), 0.9),
+            _pauses(model.cache, outlook.gaps, situation.trust),
+            situation.loss,
+            settings.unrepeatable_loss,
+            editor.compress_fee,
+            settings.summary_tokens,
+            fee,
+            _rounded(surcharge, 2) if editor.can_summarize else inf,
+        )
+    )
+
+
+def _pauses(rules: CacheRules, gaps: Sequence[float], trust: float) -> tuple[Pause, ...]:
+    """Three classes of gap: the cache is warm, it depends on the lifetime or on luck, or it is cold."""
+    warm_to, cool_to, warm_hit, cool_hit = _classes(rules)
+    cool, cold = (_rounded(max(sum(some), 5e-4), 1.7) for some in (gaps[warm_to:cool_to], gaps[cool_to:]))
+    total = max(cool + cold, 1.0)
+    cool, cold = cool / total, cold / total
+    return Pause(1 - cool - cold, warm_hit * trust, trust), Pause(cool, cool_hit * trust, trust), Pause(cold, 0.0, 0.0)
+
+
+@lru_cache(maxsize=64)
+def _classes(rules: CacheRules) -> tuple[int, int, float, float]:
+    hit = [rules.hit_chance(edge) for edge in GAP_EDGES]
+    warm_to = max(sum(chance >= _SURE_HIT for chance in hit), 1)
+    cool_to = max(sum(edge <= max(rules.long_seconds, rules.hit_rates[-1][0]) for edge in GAP_EDGES), warm_to)
+    return warm_to, cool_to, hit[0], sum(hit[warm_to:cool_to]) / max(cool_to - warm_to, 1)
+
+
+def _rounded(value: float, ratio: float) -> float:
+    return float(ratio ** round(log(value, ratio))) if value > 0 else 0.0

@@ -1,0 +1,75 @@
+"""What one process has learned about one tenant. It holds no text, and losing it costs only some foresight."""
+
+from dataclasses import dataclass, field
+
+from cachetools import LRUCache
+
+from cacheplan.cost_models.forecast import Forecaster, shipped_prior
+from cacheplan.cost_models.loss import Loss, loss_at
+from cacheplan.cost_models.models import Model
+from cacheplan.planner.settings import Settings
+from cacheplan.providers.cache import PrefixCache
+
+_PRIOR_REMOVED_TOKENS = 40_000
+_LOSS_STEP = 0.05
+_SIGHTINGS = 8192
+
+
+@dataclass(slots=True)
+class ModelExperience:
+    cache: PrefixCache
+    scale: float
+    trust: float = 1.0
+    """Tokens read over tokens predicted, for a best-effort cache."""
+    limit: float = float("inf")
+    """A window that the provider turned out to enforce."""
+    markers_refused_until: float = 0.0
+
+
+@dataclass(slots=True)
+class Sightings:
+    """Prefixes that opened earlier requests: the evidence on which a shared prefix is written."""
+
+    seen: LRUCache[str, tuple[float, int]] = field(default_factory=lambda: LRUCache(_SIGHTINGS))
+    seconds: float = 0.0
+    thirds: float = 0.0
+
+    def count(self, key: str, now: float, within: float) -> int:
+        """How many times in a row the prefix has come, never more than `within` seconds apart."""
+        at, count = self.seen.get(key, (0.0, 0))
+        return count if now - at <= within else 0
+
+    def note(self, key: str, now: float, within: float) -> None:
+        self.seen[key] = now, self.count(key, now, within) + 1
+
+    def tally(self, count: int) -> None:
+        self.seconds += count == 1
+        self.thirds += count == 2
+
+    @property
+    def seconds_return(self) -> bool:
+        """Whether a prefix that comes twice tends to come a third time, when its write would first be read."""
+        return (self.thirds + 1) / (self.seconds + 1) > 0.25
+
+
+class Experience:
+    def __init__(self, settings: Settings) -> None:
+        self.forecaster = Forecaster(settings.forecast or shipped_prior())
+        self.sightings = Sightings()
+        self._models: dict[str, ModelExperience] = {}
+        self._least_loss = self.loss = settings.least_loss
+        self._removed = float(_PRIOR_REMOVED_TOKENS)
+        self._refetched = self._removed * self.loss.refetched_share
+
+    def of(self, model: Model) -> ModelExperience:
+        if model.name not in self._models:
+            self._models[model.name] = ModelExperience(PrefixCache(model.cache), model.token_scale)
+        return self._models[model.name]
+
+    def refetched(self, tokens: float, removed: float) -> None:
+        self._removed = 0.95 * self._removed + removed
+        self._refetched = 0.95 * self._refetched + tokens
+        share = round(min(max(self._refetched / self._removed, 0), 1) / _LOSS_STEP) * _LOSS_STEP
+        least = self._least_loss
+        # An agent can pay for lost context in ways that we cannot see, so evidence only ever raises the price.
+        self.loss = Loss(*map(max, loss_at(share), least)) if share > least.refetched_share + 1e-9 else least

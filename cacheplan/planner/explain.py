@@ -1,0 +1,151 @@
+"""Puts a plan into words."""
+
+import re
+
+from cacheplan.planner.decision import Option
+from cacheplan.planner.engine import Outcome
+from cacheplan.planner.experience import Experience
+from cacheplan.planner.horizon import Lifetime
+from cacheplan.planner.idle import next_idle_action
+from cacheplan.planner.markers import RESTLESS_CALLS, first_changed
+from cacheplan.planner.reading import Source
+from cacheplan.providers.blocks import Kind
+
+_SHOWN_CHARS = 80
+_COLUMNS = ("this call", "specialist", "loss", "later", "total")
+
+
+def miss_cause(outcome: Outcome) -> str:
+    prompt, last, step = outcome.view.prompt, outcome.previous, outcome.step
+    if outcome.view.size < prompt.model.cache.min_tokens:
+        return "below the minimum"
+    if last is None:
+        return "" if outcome.predicted.read else "first call"
+    changed = [
+        name
+        for name in {**last.parameters, **step.parameters}
+        if last.parameters.get(name) != step.parameters.get(name)
+    ]
+    if changed:
+        return "model changed" if "model" in changed else f"parameter changed: {', '.join(changed)}"
+    if (position := first_changed(prompt, last)) is not None:
+        block = prompt.head.blocks[position] if position < 0 else None
+        return "tools changed" if block and block.kind == Kind.TOOLS else "system text changed"
+    if not last.marks:
+        return "not written by the last call"
+    end = last.marks[-1]
+    if end.position > step.end or outcome.situation.editor.view.key(end.position) != end.key:
+        return "history edited"
+    if end.position not in outcome.situation.editor.cached_at:
+        return "expired"
+    if step.layout != last.layout and outcome.chosen.edit.action != "preserve":
+        return "our edit"
+    return "lifetime upgraded" if outcome.predicted.write_long and not end.kept_long else ""
+
+
+def explain(action: str, outcome: Outcome, source: Source, experience: Experience) -> str:
+    view, situation, predicted = outcome.view, outcome.situation, outcome.predicted
+    outlook, stable = situation.outlook, view.tokens(outcome.stable_end)
+    action = outcome.chosen.edit.action if action == "preserve" else action
+    cause, markers = miss_cause(outcome), len(outcome.marks) * (situation.model.cache.kind != "automatic")
+    lines = [
+        f"{action}, {_lifetime(outcome, outcome.chosen.lifetime)}: {_reason(outcome)}",
+        f"Stable prefix: {stable:,.0f} tokens, {markers} marker(s). Volatile tail: {view.size - stable:,.0f} tokens.",
+        f"Predicted: {predicted.read:,.0f} read, {predicted.written:,.0f} written, {predicted.uncached:,.0f} uncached"
+        + (f" (cache miss: {cause})." if cause else " (cache warm)."),
+        f"Forecast: another call {outlook.next_call:.0%} likely, then about {outlook.calls_left:.0f}, growing by "
+        f"{outlook.growth:,.0f} tokens each; {sum(outlook.gaps[2:]):.1%} of gaps over 5 minutes.",
+        f"{'Expected USD':<40}" + "".join(f"{name:>11}" for name in _COLUMNS),
+    ]
+    for option in outcome.options:
+        route = f" ({option.edit.route})" if option.edit.route else ""
+        star = "*" if option is outcome.chosen else " "
+        name = f"{star} {option.edit.action}{route}, {_lifetime(outcome, option.lifetime)}"
+        costs = "".join(f"{usd:>11.4f}" for usd in (*option[2:], option.total_usd))
+        lines.append(f"{name:<40}{costs}{'  does not fit' * (option.edit.size > situation.limit)}")
+    notes = [
+        *_tail_notes(outcome, source),
+        *outcome.ledger.notes,
+        *_absent_options(outcome),
+        *_idle_notes(outcome, experience),
+    ]
+    return "\n".join([*lines, *(f"Note: {note}" for note in notes)])
+
+
+def _lifetime(outcome: Outcome, lifetime: Lifetime) -> str:
+    names = outcome.situation.model.cache.lifetime_names
+    if not names:
+        return "automatic cache"
+    return (f"{names[0]} cache", f"{names[1]} head + {names[0]}", f"{names[1]} cache", "no write")[lifetime]
+
+
+def _reason(outcome: Outcome) -> str:
+    chosen: Option = outcome.chosen
+    if outcome.retry:
+        return "this request was planned before, so it keeps the same edits"
+    others = [
+        option
+        for option in outcome.options
+        if option.edit.action != chosen.edit.action and option.edit.size <= outcome.situation.limit
+    ]
+    if chosen is not outcome.options[0]:
+        return "the cheapest choice that could be carried out (see the notes)"
+    if not others:
+        return "the least expected cost; no other action applies"
+    return f"${others[0].total_usd - chosen.total_usd:.4f} cheaper than {others[0].edit.action}, counting later calls"
+
+
+def _tail_notes(outcome: Outcome, source: Source) -> list[str]:
+    prompt, step, notes = outcome.view.prompt, outcome.step, []
+    if step.restless and source.earlier_head is not None:
+        pairs = zip(source.earlier_head.blocks, prompt.head.blocks, strict=False)
+        for old, new in [(old, new) for old, new in pairs if old.digest != new.digest and new.kind != Kind.TOOLS][:3]:
+            notes.append(
+                f"the system text changed at {changed_span(old.text, new.text)!r}; `volatile()` would move it out"
+            )
+    if step.restless >= RESTLESS_CALLS:
+        notes.append("the head changes on every call, so nothing after the change is written to the cache")
+    if step.throwaway:
+        notes.append(
+            f"the last {step.throwaway} block(s) are volatile: the previous request's ending was not sent again"
+        )
+    if prompt.note:
+        notes.append("text declared volatile was moved from the system prompt to the tail")
+    return notes
+
+
+def changed_span(old: str, new: str) -> str:
+    """The part of `new` that differs, widened to whole words."""
+    start = _shared_length(old, new)
+    end = len(new) - _shared_length(old[start:][::-1], new[start:][::-1])
+    before, after = re.split(r"\s", new[max(start - 40, 0) : start])[-1], re.split(r"\s", new[end : end + 40])[0]
+    return (before + new[start:end] + after)[:_SHOWN_CHARS]
+
+
+def _shared_length(a: str, b: str) -> int:
+    return next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
+def _absent_options(outcome: Outcome) -> list[str]:
+    situation, notes = outcome.situation, []
+    if not situation.editor.view.prompt.editable:
+        return ["the provider or the caller manages this history, so it is not edited"]
+    if situation.editor.floor <= situation.editor.view.layout.cut:
+        notes.append(
+            f"nothing is old enough to edit: the latest {situation.settings.keep_tokens:,} tokens stay verbatim"
+        )
+    if not situation.editor.can_summarize and not outcome.ledger.local_only and not outcome.step.preparing_since:
+        notes.append("there is no summarizer, so summarize was not weighed")
+    return notes
+
+
+def _idle_notes(outcome: Outcome, experience: Experience) -> list[str]:
+    if not outcome.marks:
+        return []
+    budget = outcome.situation.settings.idle_budget_usd
+    action = next_idle_action(outcome, experience, True, outcome.step.at, budget or float("inf"))
+    if action is None:
+        return ["a keep-alive ping would not repay its cost"]
+    what = "keep-alive pings" if action.kind == "ping" else "an idle summary"
+    off = "" if budget else "; `idle_budget_usd` turns this on"
+    return [f"in a pause, {what} at ${action.cost_usd:.4f} should save ${action.expected_gain_usd:.4f}{off}"]

@@ -1,0 +1,37 @@
+"""What a response teaches: the true size of the prompt, and what the cache really did."""
+
+from dataclasses import replace
+
+from cacheplan.cost_models.prices import Usage
+from cacheplan.planner.effects import Load, Save, Steps
+from cacheplan.planner.engine import Outcome
+from cacheplan.planner.experience import Experience
+
+# A short prompt is mostly the provider's own framing, which says little about how it counts our text.
+_PRIOR_TOKENS = 300
+_SCALES = (0.25, 6.0)
+
+
+def observe_call(outcome: Outcome, usage: Usage, experience: Experience) -> Steps[None]:
+    view, step = outcome.view, outcome.step
+    known = experience.of(view.prompt.model)
+    estimate = view.size / view.scale
+    scale = min(max((usage.prompt + _PRIOR_TOKENS * view.scale) / (estimate + _PRIOR_TOKENS), _SCALES[0]), _SCALES[1])
+    if not view.prompt.editable:  # the provider may have shortened what it counted
+        scale = max(scale, view.scale)
+    known.scale += (scale - known.scale) * 0.3 * estimate / (estimate + 10 * _PRIOR_TOKENS)
+
+    marks = step.marks
+    if view.prompt.model.cache.kind == "automatic":
+        if outcome.predicted.read > view.prompt.model.cache.min_tokens:
+            hit = min(usage.read / (outcome.predicted.read * scale / view.scale), 1 / 0.9)
+            known.trust = min(known.trust + 0.03 * (hit - known.trust), 1.0)
+    elif not usage.read and not usage.written:
+        # A miss writes, so it leaves the cache warm. Only a prompt under the minimum does neither.
+        for mark in marks:
+            known.cache.entries.pop(mark.key, None)
+        marks = ()
+
+    (saved,) = yield Load([outcome.key])
+    if saved is None or (saved.layout, saved.thinking_from) == (step.layout, step.thinking_from):
+        yield Save(outcome.key, replace(step, scale=scale, measured=usage.prompt, marks=marks, observed=True))

@@ -1,0 +1,173 @@
+"""The caller's raw history as blocks, with running hashes and sums that make any range cost O(1) to size."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from copy import copy
+from hashlib import sha256
+from typing import NamedTuple
+
+from cacheplan.planner.declare import PINNED
+from cacheplan.planner.settings import Settings
+from cacheplan.providers.blocks import Block, Kind
+
+STUB_LABEL_TOKENS = 20
+_MIN_STUBBED_TOKENS, _MIN_STUB_TOKENS, _MAX_STUB_TOKENS = 200, 40, 600
+_REFERENCE = re.compile(r"(?i)unchanged|not changed|see (above|earlier|previous)|same as|already (read|shown)")
+_MAX_REFERENCE_CHARS = 400
+_USER, _RESULT, _THINKING, _CALL = Kind.USER, Kind.RESULT, Kind.THINKING, Kind.CALL
+
+
+class Sums(NamedTuple):
+    """Over the blocks before a position."""
+
+    gain: float = 0.0
+    """Tokens that stubs would remove."""
+    repeatable_gain: float = 0.0
+    copied: float = 0.0
+    """Tokens that a summary keeps verbatim."""
+    thinking: float = 0.0
+    media_bytes: int = 0
+
+
+class History:
+    """Immutable. A position counts the blocks before it."""
+
+    __slots__ = (
+        "blocks",
+        "callers",
+        "chain",
+        "cuts",
+        "ends",
+        "fault",
+        "opaque",
+        "open_calls",
+        "referents",
+        "settings",
+        "sums",
+        "turn_ends",
+        "turns",
+    )
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.blocks: list[Block] = []
+        self.callers: list[Block | None] = []
+        """For each result, its call."""
+        self.chain = [""]
+        self.ends = [0.0]
+        self.sums = [Sums()]
+        self.turns: list[int] = []
+        """Where each model turn starts, which is where an earlier request ended."""
+        self.turn_ends: list[int] = []
+        self.cuts: list[int] = []
+        """The turns that no call is open across."""
+        self.open_calls: dict[str, Block] = {}
+        self.referents: dict[int, int] = {}
+        """A result that only says "unchanged", and the earlier result that it points at."""
+        self.opaque: int | None = None
+        """The first block that stands for content we cannot see. Such a history is never edited."""
+        self.fault: tuple[int, Block, str] | None = None
+        """Where a call and its result were first found unpaired, the block to blame, and how."""
+
+    def extended(self, blocks: Sequence[Block], keep: int | None = None, strict_order: bool = False) -> "History":
+        """The first `keep` blocks (default: all), then `blocks`. With `strict_order`, results must come first."""
+        new, start = copy(self), len(self.blocks)
+        if keep is not None and keep < start:
+            # Nothing is open at a cut, so the state there is known and only the rest has to be read again.
+            start = self.cut_before(keep - 1)
+            blocks = [*self.blocks[start:keep], *blocks]
+            new.open_calls = {}
+            new.referents = {at: referent for at, referent in self.referents.items() if at < start}
+            new.opaque = self.opaque if self.opaque is not None and self.opaque < start else None
+            new.fault = self.fault if self.fault and self.fault[0] < start else None
+        new.open_calls = dict(new.open_calls)
+        new.blocks, new.callers = self.blocks[:start], self.callers[:start]
+        new.chain, new.ends, new.sums = self.chain[: start + 1], self.ends[: start + 1], self.sums[: start + 1]
+        turns = bisect_left(self.turns, start)
+        new.turns, new.turn_ends = self.turns[:turns], self.turn_ends[:turns]
+        new.cuts = self.cuts[: bisect_left(self.cuts, start)]
+        for block in blocks:
+            new._append(block, strict_order)
+        return new
+
+    def cut_before(self, position: int) -> int:
+        """The last cut at or before `position`, or 0."""
+        found = bisect_right(self.cuts, position)
+        return self.cuts[found - 1] if found else 0
+
+    def is_pinned(self, index: int) -> bool:
+        caller = self.callers[index]
+        return PINNED in self.blocks[index].text or (caller is not None and caller.tool in self.settings.pinned_tools)
+
+    def is_copied(self, index: int) -> bool:
+        return self.sums[index + 1].copied > self.sums[index].copied
+
+    def stub_tokens(self, tokens: float) -> float:
+        """What a stub may spend on content, beside its label."""
+        return min(max(tokens * self.settings.stub_share, _MIN_STUB_TOKENS), _MAX_STUB_TOKENS)
+
+    def unanswered(self) -> Block | None:
+        """A call of the caller's own tools that has no result."""
+        return next((call for call in self.open_calls.values() if call.kind == _CALL and not call.unfinished), None)
+
+    def _append(self, block: Block, strict_order: bool) -> None:
+        index, kind, tokens = len(self.blocks), block.kind, block.tokens
+        gain, repeatable, copied, thinking, media = self.sums[-1]
+        if kind > _RESULT:
+            if not self.turn_ends or self.turn_ends[-1] != index:
+                self._start_turn(index)
+            self.turn_ends[-1] = index + 1
+        elif kind == _USER and strict_order and self.open_calls and (call := self.unanswered()):
+            self._blame(block, f"the result of call {call.call_id!r} must come before this")
+        caller = self._pair(block) if block.call_id else None
+        self.blocks.append(block)
+        self.callers.append(caller)
+        if kind == _THINKING:
+            thinking += tokens
+        elif kind < _RESULT or self.is_pinned(index):
+            copied += tokens
+        elif kind == _RESULT and block.replaceable:
+            if tokens >= _MIN_STUBBED_TOKENS:
+                saved = tokens - self.stub_tokens(tokens) - STUB_LABEL_TOKENS
+                gain += saved
+                repeatable += saved if caller and self.settings.repeatable_tools.search(caller.tool) else 0
+            elif caller and len(block.text) < _MAX_REFERENCE_CHARS and _REFERENCE.search(block.text):
+                self._find_referent(index, caller)
+        if block.tool and kind != _CALL and self.opaque is None:
+            self.opaque = index
+        self.sums.append(Sums(gain, repeatable, copied, thinking, media + block.media_bytes))
+        self.ends.append(self.ends[-1] + tokens)
+        self.chain.append(sha256(self.chain[-1].encode() + block.digest).hexdigest()[:32])
+
+    def _start_turn(self, index: int) -> None:
+        self.turns.append(index)
+        self.turn_ends.append(index)
+        if self.open_calls:
+            if call := self.unanswered():
+                self._blame(call, f"call {call.call_id!r} has no result")
+            self.open_calls = {key: call for key, call in self.open_calls.items() if call.unfinished}
+        if not self.open_calls and index:
+            self.cuts.append(index)
+
+    def _pair(self, block: Block) -> Block | None:
+        caller = self.open_calls.pop(block.call_id, None)
+        if block.kind == _CALL or block.unfinished:
+            self.open_calls[block.call_id] = block
+        if block.kind != _RESULT:
+            return None
+        if caller is None and block.replaceable:
+            self._blame(block, f"no open call has the id {block.call_id!r}")
+        return caller
+
+    def _blame(self, block: Block, problem: str) -> None:
+        self.fault = self.fault or (len(self.blocks), block, problem)
+
+    def _find_referent(self, index: int, caller: Block) -> None:
+        for earlier in range(index - 1, max(index - 5000, -1), -1):
+            other = self.callers[earlier]
+            if other is not None and other.text == caller.text and other.tool == caller.tool:
+                referent = self.referents.get(earlier, earlier)
+                if len(self.blocks[referent].text) >= _MAX_REFERENCE_CHARS:
+                    self.referents = {**self.referents, index: referent}
+                return

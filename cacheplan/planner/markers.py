@@ -1,0 +1,108 @@
+"""Splits the stable prefix from the volatile tail, and places the markers."""
+
+from collections.abc import Sequence
+
+from cacheplan.planner.declare import VOLATILE
+from cacheplan.planner.experience import Sightings
+from cacheplan.planner.horizon import Lifetime
+from cacheplan.planner.prompt import Prompt
+from cacheplan.planner.state import Step
+from cacheplan.planner.view import View
+from cacheplan.providers.blocks import Kind
+from cacheplan.providers.cache import MAX_MARKERS, Point
+
+RESTLESS_CALLS = 2
+"""A head that changes once has been edited; one that changes this often in a row is volatile."""
+TAIL_REMEMBERED = 6
+# A marker under the minimum is harmless and our sizes are estimates, so we mark from a little below it.
+_MINIMUM_MARGIN = 0.7
+
+
+def first_changed(prompt: Prompt, step: Step) -> int | None:
+    """The head position up to which nothing has changed since `step`, or None if the head is the same."""
+    digests = prompt.head.digests
+    if digests == step.head:
+        return None
+    same = next(
+        (i for i, (new, old) in enumerate(zip(digests, step.head, strict=False)) if new != old),
+        min(len(digests), len(step.head)),
+    )
+    return same - len(digests)
+
+
+def throwaway_blocks(prompt: Prompt, step: Step) -> int:
+    """How many of the blocks that ended `step`'s request are not in this one."""
+    chain = prompt.history.chain
+    for back, digest in enumerate(reversed(step.tail)):
+        if step.end - back < len(chain) and chain[step.end - back].startswith(digest):
+            return back
+    return 0
+
+
+def stable_end(prompt: Prompt, step: Step, changed_at: int | None) -> int:
+    if changed_at is not None and step.restless >= RESTLESS_CALLS:
+        return changed_at
+    history = prompt.history
+    end = len(history.blocks)
+    settled = history.turn_ends[-1] if history.turn_ends else 0
+    if settled == end and history.turns:  # a prefill or a paused turn comes back with more added to it
+        return history.turns[-1]
+    for index in range(settled, end):
+        if history.blocks[index].kind != Kind.RESULT and VOLATILE in history.blocks[index].text:
+            return index
+    return max(end - step.throwaway, settled)
+
+
+def shared_prefix(view: View, end: int, sightings: Sightings, now: float, learn: bool) -> tuple[int, bool] | None:
+    """For a conversation's first call: how far it repeats other openings, and whether they come so far apart that only
+    the long lifetime would serve."""
+    rules, head = view.prompt.model.cache, view.prompt.head
+    positions = {*range(1 - len(head.blocks), min(end, 16) + 1), *range(max(end - 4, 1), end + 1)}
+    within = max(rules.short_seconds, rules.long_seconds * view.prompt.long_lifetime)
+    shared, deepest_count = None, 0
+    for position in sorted(positions):
+        key = view.key(position)
+        if view.tokens(position) < rules.min_tokens * _MINIMUM_MARGIN or view.markable(position) != position:
+            continue
+        count, soon = sightings.count(key, now, within), sightings.count(key, now, rules.short_seconds)
+        deepest_count = count or deepest_count
+        if count >= 2 or (soon and sightings.seconds_return):
+            shared = position, not soon
+        if learn:
+            sightings.note(key, now, within)
+    if learn:
+        sightings.tally(deepest_count)
+    return shared
+
+
+def place(
+    view: View, end: int, lifetime: Lifetime, cached_at: Sequence[int], shared: tuple[int, bool] | None, opening: bool
+) -> list[tuple[int, Point]]:
+    """Ascending. The point to read is always marked, so no provider's lookback limit matters."""
+    prompt = view.prompt
+    anchor, callers = view.anchor, sorted((at for at in prompt.callers_marks if at <= end), reverse=True)
+    wanted = [*cached_at[-1:], *([shared[0]] if shared else ())]
+    if lifetime != Lifetime.NONE:
+        # A spare marker before an opening's last block lets another question about the same document read it.
+        wanted = [end, *wanted, anchor, view.layout.frontier, *callers, *([end - 1] if opening else ())]
+    else:
+        wanted += callers
+        wanted += [anchor] if wanted and anchor < max(wanted) else []
+
+    long_to = end if lifetime == Lifetime.LONG else anchor if lifetime == Lifetime.HEAD_LONG else None
+    if long_to is None and prompt.long_lifetime:
+        asked = [at for at in callers if at <= 0 and prompt.callers_marks[at]] + (
+            [shared[0]] if shared and shared[1] else []
+        )
+        long_to = max(asked, default=None)
+
+    least = prompt.model.cache.min_tokens * _MINIMUM_MARGIN
+    automatic = prompt.model.cache.kind == "automatic"
+    marks: dict[int, Point] = {}
+    for position in dict.fromkeys(wanted):
+        at = position if automatic else view.markable(position)
+        if at is not None and at <= end and at not in marks and len(marks) < MAX_MARKERS:
+            point = view.point(at, long_to is not None and at <= long_to)
+            if point.tokens >= least:
+                marks[at] = point
+    return sorted(marks.items())

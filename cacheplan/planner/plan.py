@@ -1,0 +1,84 @@
+"""What `Planner.plan` returns, and what `Planner.observe` makes of the response."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cacheplan.cost_models.prices import Usage
+from cacheplan.planner.decision import Option
+from cacheplan.planner.engine import Outcome
+from cacheplan.planner.experience import Experience
+from cacheplan.planner.explain import explain, miss_cause
+from cacheplan.planner.idle import IdleAction
+from cacheplan.planner.reading import Source
+from cacheplan.planner.rewrite import Ledger
+from cacheplan.planner.state import Action
+from cacheplan.providers.plain import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    usage: Usage
+    """Of the model pass that read the request, so `usage.prompt` is the size of the context."""
+    cost_usd: float
+    """Of every model pass in the response."""
+    person_next: bool
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Plan:
+    request: Json
+    """The keywords to give to the SDK."""
+    api: str
+    tenant: str = ""
+    conversation: str = ""
+    ledger: Ledger = field(default_factory=Ledger)
+    source: Source | None = None
+    outcome: Outcome | None = None
+    experience: Experience | None = None
+    """All three are None for a request that passes through unchanged."""
+    observation: Observation | None = None
+    idle: IdleAction | None = None
+    """After `observe`, with an idle budget: what to do, and when, if no call comes first."""
+    idle_spent_usd: float = 0.0
+
+    @property
+    def action(self) -> Action:
+        """The edit made on this call. Earlier edits stay in force under `preserve`."""
+        if self.source and self.source.context and self.outcome and self.outcome.step.action == "preserve":
+            return "compress"
+        return self.outcome.step.action if self.outcome else "preserve"
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self.ledger.notes
+
+    @property
+    def predicted(self) -> Usage:
+        return Usage(*map(round, self.outcome.predicted)) if self.outcome else Usage()
+
+    @property
+    def miss_cause(self) -> str:
+        """Why less of the last request is expected to be read than was sent; empty for a full hit."""
+        return miss_cause(self.outcome) if self.outcome else ""
+
+    @property
+    def options(self) -> Sequence[Option]:
+        """Cheapest first."""
+        return self.outcome.options if self.outcome else ()
+
+    @property
+    def specialists_usd(self) -> float:
+        return sum(run.cost_usd for run in self.ledger.runs)
+
+    @property
+    def deferred(self) -> bool:
+        """A summary is waiting for `Planner.prepare`."""
+        return self.outcome is not None and self.outcome.deferred
+
+    def explain(self) -> str:
+        if self.outcome is None or self.source is None or self.experience is None:
+            return "\n".join(["preserve: the request passes through unchanged", *(f"Note: {n}" for n in self.notes)])
+        return explain(self.action, self.outcome, self.source, self.experience)
+
+    def __repr__(self) -> str:
+        return f"Plan(action={self.action!r}, predicted={self.predicted})"

@@ -1,0 +1,81 @@
+"""Everything that a user can set, in code or in a TOML file."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, ValidationError
+
+from cacheplan.cost_models.catalog import ModelOverride
+from cacheplan.cost_models.forecast import Prior
+from cacheplan.cost_models.loss import SCENARIOS, Loss
+from cacheplan.errors import SettingsError
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    keep_tokens: NonNegativeInt = 20_000
+    """The latest tokens stay verbatim, unless the request could not otherwise fit."""
+    summary_tokens: Annotated[int, Field(ge=100)] = 3000
+    stub_share: Annotated[float, Field(ge=0, le=0.5)] = 0.08
+    """How much of an old tool result its stub may keep."""
+    pinned_tools: frozenset[str] = frozenset({"Skill", "skill", "load_skill", "activate_skill"})
+    """Their results are instructions, and stay verbatim."""
+    repeatable_tools: re.Pattern[str] = re.compile(r"(?i)^(read|view|grep|glob|ls$|list|find|search|recall)")
+    """Names of tools that can safely be called again."""
+
+    loss: Literal["none", "standard", "harsh"] | tuple[Annotated[float, Field(ge=0, le=1)], NonNegativeFloat] = (
+        "standard"
+    )
+    """A scenario, or (share fetched again, extra calls per 1,000 tokens removed). Observed re-fetches raise it."""
+    unrepeatable_loss: Annotated[float, Field(ge=1)] = 1.25
+    """Multiplies the loss of removing what cannot be fetched again."""
+    summary_price_usd: NonNegativeFloat = 0.02
+    """Charged for each generation of summary: once for the first, twice for the second."""
+    wait_price_usd: NonNegativeFloat = 0.001
+    """Charged for each second that a call waits for a specialist."""
+
+    native_edits: bool = False
+    """Also weigh the provider's own compaction and tool-result clearing, which are betas."""
+    shrink_on_entry: bool = False
+    """Rewrite JSON and repetitive logs losslessly before they are first sent."""
+    background_summaries: bool = False
+    """Have wrappers write a summary after the response, for the next call to use."""
+    idle_budget_usd: NonNegativeFloat = 0.0
+    """The most that pings and idle summaries may spend in one pause of one conversation. 0 turns them off."""
+    exact_tokens: bool = False
+    """Count OpenAI text with tiktoken, which downloads its vocabulary in the background."""
+    state_ttl_seconds: PositiveFloat = 7 * 24 * 3600.0
+
+    models: dict[str, ModelOverride] = {}
+    forecast: Prior | None = None
+
+    @property
+    def least_loss(self) -> Loss:
+        return SCENARIOS[self.loss] if isinstance(self.loss, str) else Loss(*self.loss)
+
+
+SettingsSource: TypeAlias = Settings | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+def load_settings(source: SettingsSource) -> Settings:
+    """From a `Settings`, a mapping of its fields, or the path of a TOML file."""
+    if isinstance(source, Settings):
+        return source
+    if source is None:
+        return Settings.model_construct()
+    name = "settings" if isinstance(source, Mapping) else os.fspath(source)
+    try:
+        fields = source if isinstance(source, Mapping) else tomllib.loads(Path(source).read_text("utf-8-sig"))
+        return Settings.model_validate(fields)
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())
+        raise SettingsError(f"{name}: {'; '.join(problems)}") from None
+    except UnicodeError:
+        raise SettingsError(f"{name}: not UTF-8, which TOML requires; save it as UTF-8") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise SettingsError(f"{name}: {error}") from None

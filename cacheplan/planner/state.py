@@ -1,0 +1,146 @@
+"""What is stored: hashes, cuts and specialists' output. Originals always come from the caller's history."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from itertools import accumulate
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from pydantic import TypeAdapter
+
+from cacheplan.cost_models.forecast import Pace
+
+FORMAT_VERSION = 1
+
+Action: TypeAlias = Literal["preserve", "compress", "summarize"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The edits in force. Written once, so that every worker renders the same bytes from it."""
+
+    id: str = ""
+    seen: int = 0
+    seen_chain: str = ""
+    seen_head: str = ""
+    """The history, and the head if any, that a specialist saw. The layout holds only where those are unchanged."""
+    start: int = 0
+    cut: int = 0
+    """A summary replaces the blocks from `start` to `cut`."""
+    summary: str = ""
+    native_summary: tuple[dict[str, Any], ...] = ()
+    copied: tuple[int, ...] = ()
+    """Blocks of that range that are sent verbatim beside the summary."""
+    copied_at: int = 0
+    """Where they go instead when the summary is native: nothing may come between that and the turns it keeps."""
+    live_from: int = 0
+    """Copied blocks from here on are the request still being worked on."""
+    summary_saves: float = 0.0
+    generation: int = 0
+    stubs: dict[int, tuple[str, float]] = field(default_factory=dict)
+    """By block: the text that replaces it, and the tokens saved."""
+    cleared: int = 0
+    """The provider clears the results before this position; their stubs are empty."""
+    frontier: int = 0
+    """Results before this position have had their turn to be compressed."""
+    epochs: tuple[tuple[int, str], ...] = ()
+    """(first block changed, layout id), ascending: which edit last changed the bytes before a position."""
+    made_at: int = 0
+    made_on_call: int = 0
+    removed_from: int = 0
+    removed: float = 0.0
+    """The last batch: when it was made, where it began and how much it took, so that re-fetches can be counted."""
+    kind: Literal["layout"] = "layout"
+
+    @cached_property
+    def _savings(self) -> tuple[list[int], list[float]]:
+        indexes = sorted(self.stubs)
+        return indexes, [0.0, *accumulate(self.stubs[index][1] for index in indexes)]
+
+    def stubs_save(self, position: int) -> float:
+        indexes, saved = self._savings
+        return saved[bisect_left(indexes, position)]
+
+    def hides(self, index: int) -> bool:
+        return index in self.stubs or (self.start <= index < self.cut and index not in self.copied)
+
+
+class Mark(NamedTuple):
+    position: int
+    key: str
+    long: bool
+    """As marked."""
+    kept_long: bool
+    """As the entry is believed to be kept."""
+
+
+@dataclass(slots=True)
+class Step:
+    """One planned call. The next call of the conversation starts from it."""
+
+    exact: str
+    """Identifies the whole request, head included."""
+    conversation: str
+    at: float
+    end: int
+    tail: tuple[str, ...]
+    """The chain at the last few positions, by which a throwaway ending is noticed."""
+    head: tuple[str, ...]
+    parameters: dict[str, str]
+    pace: Pace
+    scale: float
+    measured: float = 0.0
+    """The last prompt size that the provider reported."""
+    layout: str = ""
+    thinking_from: int = 0
+    """Bound thinking before this position is dropped."""
+    noted_from: int | None = None
+    """Requests that ended from here on carried a volatile note, which bound thinking needs resent."""
+    marks: tuple[Mark, ...] = ()
+    action: Action = "preserve"
+    opening: bool = False
+    restless: int = 0
+    """How many calls in a row have changed the head."""
+    throwaway: int = 0
+    """How many trailing blocks the caller did not send again."""
+    failures: int = 0
+    specialists_from_call: int = 0
+    edits_from_call: int = 0
+    """Back-offs: after a failed specialist, and after a loop that followed an edit."""
+    preparing_since: int = 0
+    """The call on which a summary was left to be written in the background."""
+    renewed_at: float = 0.0
+    """When a ping last renewed the cache."""
+    verdict: str = "progress"
+    """The monitor's last label."""
+    tries: int = 1
+    observed: bool = False
+    kind: Literal["step"] = "step"
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    text: str
+    kind: Literal["note"] = "note"
+
+
+Record: TypeAlias = Step | Layout | Note
+NO_EDITS = Layout()
+
+
+@cache
+def _adapter(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter({"step": Step, "layout": Layout, "note": Note}[kind])
+
+
+def encode(record: Record) -> bytes:
+    return b"%d %s " % (FORMAT_VERSION, record.kind.encode()) + _adapter(record.kind).dump_json(record)
+
+
+def decode(value: bytes) -> Record:
+    """Raises ValueError for a damaged record, or one from a later release."""
+    version, kind, body = value.split(b" ", 2)
+    if int(version) != FORMAT_VERSION or kind not in (b"step", b"layout", b"note"):
+        raise ValueError(f"stored state is not in format {FORMAT_VERSION}")
+    record: Record = _adapter(kind.decode()).validate_json(body)
+    return record
