@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cacheplan.errors import LogError
+from cacheplan.errors import LogError, MalformedRequestError
 from cacheplan.simulations.readers.files import SUFFIXES, Records, plain_name
 from cacheplan.simulations.readers.formats import Reader, reader_for
 from cacheplan.simulations.trace import Trace
@@ -56,7 +56,10 @@ def read_log(path: str | os.PathLike[str]) -> Log:
                 raise
             except _MISSHAPEN as error:
                 records.skip(f"line {records.line} is no {reader.format} record ({type(error).__name__}: {error})")
-        traces = [trace for trace in reader.traces() if trace.calls or trace.side_calls]
+        try:
+            traces = [trace for trace in reader.traces() if trace.calls or trace.side_calls]
+        except MalformedRequestError as error:
+            raise LogError(f"the messages are not of one API ({error})") from error
         if not traces and records.problem:
             raise LogError(f"no calls could be read: {records.problem}")
     except LogError as error:

@@ -38,9 +38,10 @@ def anthropic_blocks(content: Any, speaker: Kind) -> list[Block]:
     for part in content:
         match part.get("type"):
             case "tool_use":
-                blocks.append(logged(Kind.CALL, as_text(part.get("input")), text(part["name"]), text(part["id"])))
+                tool, call_id = text(part.get("name")), text(part.get("id"))
+                blocks.append(logged(Kind.CALL, as_text(part.get("input")), tool, call_id))
             case "tool_result":
-                blocks.append(logged(Kind.RESULT, part.get("content"), call_id=text(part["tool_use_id"])))
+                blocks.append(logged(Kind.RESULT, part.get("content"), call_id=text(part.get("tool_use_id"))))
             case "thinking" | "redacted_thinking":
                 blocks.append(logged(Kind.THINKING, part.get("thinking")))
             case _:

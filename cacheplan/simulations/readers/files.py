@@ -46,8 +46,9 @@ class Records:
         self._stream = self._read()
 
     def __iter__(self) -> Iterator[Any]:
-        for self._last in self._stream:
-            yield self._last
+        for record in self._stream:
+            self._last = record
+            yield record
 
     def resumed(self) -> Iterator[Any]:
         """The latest record again, then the rest."""

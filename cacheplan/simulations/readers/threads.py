@@ -34,7 +34,8 @@ class Threads:
         chain = list(accumulate((block.digest for block in history), lambda a, b: digest_of(a + b), initial=b""))
         end = next((i for i in range(len(history), 0, -1) if history[i - 1].kind.from_model), 0)
         start = next((i for i in range(end, 0, -1) if not history[i - 1].kind.from_model), 0)
-        keys = [("response", text(request.get("previous_response_id")))] if request.get("previous_response_id") else []
+        previous = text(request.get("previous_response_id"))
+        keys: list[tuple[str, Any]] = [("response", previous)] if previous else []
         keys += _keys(chain[start], history[start - 1 : start], history[start:end]) if end else []
         keys += [("history", link) for link in reversed(chain[1:start])]
         found = next((self._steps[label, key] for key in keys if (label, key) in self._steps), None)

@@ -14,7 +14,7 @@ class _Loader(yaml.CSafeLoader):
     """Reads recorders' own tags as nothing, and leaves dates as the text that was sent."""
 
 
-_Loader.add_multi_constructor("", lambda loader, suffix, node: None)  # type: ignore[no-untyped-call]
+_Loader.add_multi_constructor("", lambda loader, suffix, node: None)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 

@@ -30,4 +30,9 @@ class Cassettes(Reader):
                     self._threads.add(body_of(request), response, None, "1")
 
     def traces(self) -> list[Trace]:
-        return self._threads.traces()
+        traces = self._threads.traces()
+        for trace in traces:
+            for call in trace.calls + trace.side_calls:
+                # Recorders scrub ids to placeholders, which would pass for one call logged twice.
+                call.id = ""
+        return traces

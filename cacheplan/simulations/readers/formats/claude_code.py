@@ -121,7 +121,8 @@ class ClaudeCode(Reader):
             call.reply += [block for block in blocks if block.digest not in held]
             call.usage = _fullest(call.usage, usage)
             return place if place.step is known.step else known
-        said, inputs = [], place.inputs
+        said: list[Block] = []
+        inputs = place.inputs
         while inputs:
             said += reversed(inputs.blocks)
             inputs = inputs.earlier
