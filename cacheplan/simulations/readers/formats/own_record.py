@@ -5,7 +5,7 @@ from typing import Any
 
 from cacheplan.cost_models.prices import Usage
 from cacheplan.errors import LogError
-from cacheplan.simulations.readers.fields import amount, moment, text
+from cacheplan.simulations.readers.fields import amount, count, moment, text
 from cacheplan.simulations.readers.formats import Reader
 from cacheplan.simulations.readers.textless import Sizes, textless_trace
 from cacheplan.simulations.trace import Trace
@@ -26,10 +26,9 @@ class OwnRecord(Reader):
         if record["cacheplan"] != 1:
             raise LogError(f"a record of version {record['cacheplan']!r:.20}; this cacheplan reads version 1")
         counts = record.get("usage")
-        usage = Usage(*(round(amount(counts.get(name), name)) for name in Usage._fields)) if counts else None
-        raw, head, results, fee = (
-            amount(record.get(name), name) for name in ("raw_tokens", "head_tokens", "result_tokens", "specialists_usd")
-        )
+        usage = Usage(*(_tokens(counts, name) for name in Usage._fields)) if counts else None
+        raw, head, results = (_tokens(record, name) for name in ("raw_tokens", "head_tokens", "result_tokens"))
+        fee = amount(record.get("specialists_usd"), "specialists_usd")
         prompt = raw or (usage.prompt if usage else 0)
         sizes = Sizes(moment(record["time"]) or 0.0, text(record["model"]), usage, prompt, False, "", head, results)
         notes: dict[str, Any] = {name: text(record.get(name)) for name in ("api", "action", "after", "miss_cause")}
@@ -48,3 +47,8 @@ class OwnRecord(Reader):
             call.action, call.miss_cause = notes["action"], notes["miss_cause"]
             call.specialists_usd, call.request = notes["fee"], notes["request"]
         return trace
+
+
+def _tokens(row: dict[str, Any], name: str) -> int:
+    """The planner's sizes are estimates, and so may be fractions."""
+    return count(round(amount(row.get(name), name)), name)
