@@ -13,9 +13,9 @@ from cacheplan.cost_models.models import CacheRules
 
 MINUTE, HOUR = 60.0, 3600.0
 
-# No provider states these. They are the share of calls that hit in public GPT-5.4 and 5.5 logs (96, 82, 59 and 29%),
-# with each miss rate halved, because a call that misses usually still reads part of its prompt.
-BEST_EFFORT = ((MINUTE, 0.98), (5 * MINUTE, 0.91), (10 * MINUTE, 0.8), (HOUR, 0.65))
+# No provider states these. Each is the share of the previous prompt's tokens that was read after such a gap, in half of
+# a public set of GPT-5.4 and 5.5 logs, coarsely rounded. `benchmarks/cache_model.py` prints them beside the other half.
+BEST_EFFORT = ((MINUTE, 0.98), (5 * MINUTE, 0.9), (10 * MINUTE, 0.8), (HOUR, 0.35))
 
 LONG_WRITE_MULTIPLE = {"markers": 2.0, "breakpoints": 2.5}
 SHORT_WRITE_MULTIPLE = 1.25
