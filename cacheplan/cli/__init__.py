@@ -1,1 +1,40 @@
-"""The command line."""
+"""The `cacheplan` command. Its modules import the library only once a command runs, so that help is instant."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from cacheplan.errors import CacheplanError
+from cacheplan.simulations.display import printable
+
+_COMMANDS = ("audit", "simulate", "tune")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CacheplanError as error:
+            raise click.ClickException(printable(str(error))) from None
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+        except BrokenPipeError:
+            click.echo("Error: the output was closed early.", err=True)
+            raise  # for click, which exits without flushing into the closed pipe
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(printable(f"{place}{error.strerror or error}")) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="cacheplan")
+def main() -> None:
+    """See where an LLM bill went, and what would lower it. Reads logs; needs no key and no network."""

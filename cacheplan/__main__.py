@@ -1,0 +1,3 @@
+from cacheplan.cli import main
+
+main(prog_name="cacheplan")
