@@ -8,7 +8,11 @@ if TYPE_CHECKING:
     from cacheplan.errors import CacheplanError as CacheplanError
     from cacheplan.errors import MalformedRequestError as MalformedRequestError
     from cacheplan.errors import RequestTooLargeError as RequestTooLargeError
+    from cacheplan.integrations.context import hints as hints
+    from cacheplan.integrations.context import last_plan as last_plan
     from cacheplan.integrations.live import Planner as Planner
+    from cacheplan.integrations.live import default_planner as default_planner
+    from cacheplan.integrations.sdk.wrapping import wrap as wrap
     from cacheplan.planner.declare import compressible as compressible
     from cacheplan.planner.declare import pinned as pinned
     from cacheplan.planner.declare import volatile as volatile
@@ -19,7 +23,9 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "cost_models.forecast": ("Hints",),
     "errors": ("CacheplanError", "MalformedRequestError", "RequestTooLargeError"),
-    "integrations.live": ("Planner",),
+    "integrations.context": ("hints", "last_plan"),
+    "integrations.live": ("Planner", "default_planner"),
+    "integrations.sdk.wrapping": ("wrap",),
     "planner.declare": ("compressible", "pinned", "volatile"),
     "planner.plan": ("Plan",),
     "planner.settings": ("Settings",),

@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from cacheplan.cost_models.catalog import find_model
 from cacheplan.cost_models.forecast import Hints
 from cacheplan.errors import MalformedRequestError, RequestTooLargeError, SettingsError, UnknownModelError
+from cacheplan.integrations.context import HINTS
 from cacheplan.integrations.driver import LOCAL_COMPRESSOR, LOCAL_SUMMARIZER, Driver, Send
 from cacheplan.integrations.records import Records
 from cacheplan.integrations.stores import open_store
@@ -188,7 +189,7 @@ class Planner:
             self.settings,
             experience,
             now,
-            options.get("hints") or Hints(),
+            options.get("hints") or HINTS.get() or Hints(),
             _Preserve() if cautious else LeastExpectedCost(),
             summarizer is not None or "send" in options,
             summarizer.fee if summarizer else None,
@@ -248,6 +249,16 @@ class Planner:
             plan.idle = next_idle_action(
                 plan.outcome, plan.experience, plan.observation.person_next, renewed_at, budget
             )
+
+
+_DEFAULT: list[Planner] = []
+
+
+def default_planner() -> Planner:
+    """The one that `wrap` uses unless given another."""
+    if not _DEFAULT:
+        _DEFAULT.append(Planner())
+    return _DEFAULT[0]
 
 
 class _Preserve:

@@ -1,0 +1,1 @@
+"""`wrap`: the planner inside an OpenAI or Anthropic client."""

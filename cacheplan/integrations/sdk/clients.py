@@ -1,0 +1,57 @@
+"""What a client and its request options say about the API, the host and the tenant."""
+
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any
+
+from cacheplan.providers.dialect import Host
+
+_APIS = {"/v1/messages": "anthropic", "/chat/completions": "openai-chat", "/responses": "openai-responses"}
+_HOSTS_BY_CLASS: dict[str, Host] = {"Bedrock": "bedrock", "Vertex": "vertex", "Azure": "azure", "Foundry": "azure"}
+_ACCOUNT = ("organization", "project", "project_id", "workspace_id", "region", "aws_region", "aws_profile")
+_SECRETS = ("api_key", "auth_token", "aws_access_key", "access_token", "_azure_ad_token")
+_IDENTIFYING_HEADERS = ("authorization", "api-key", "organization", "project", "workspace", "virtual-key")
+
+
+def sdk_of(client: object) -> str:
+    """`anthropic`, `openai`, or empty for anything that is not one of their clients."""
+    bases = (base for base in type(client).__mro__ if base.__name__ == "BaseClient")
+    return next((sdk for base in bases if (sdk := base.__module__.partition(".")[0]) in ("anthropic", "openai")), "")
+
+
+def api_of(options: Any) -> str:
+    """Empty for an endpoint that is not planned."""
+    planned = options.method.lower() == "post" and isinstance(options.json_data, dict)
+    return _APIS.get(str(options.url).partition("?")[0], "") if planned else ""
+
+
+def host_of(client: Any, api: str, model: object) -> Host:
+    for base in type(client).__mro__:
+        if base.__module__.startswith(("anthropic.", "openai.")):
+            for word, host in _HOSTS_BY_CLASS.items():
+                if word in base.__name__:
+                    return host
+    domain, name = client.base_url.host, str(model)
+    if domain.endswith(".azure.com"):
+        return "azure"
+    # Another address in front of the vendor's own model is a proxy for the real thing.
+    own_model = api == "anthropic" or (name.startswith("gpt-") and not name.startswith("gpt-oss"))
+    return "direct" if own_model or domain.endswith("api.openai.com") else "compatible"
+
+
+def tenant_of(client: Any, headers: Mapping[str, Any]) -> str:
+    """A hash of the endpoint, the account and the credential. A token that the SDK renews by itself is left out."""
+    fields = vars(client)
+    identity = [str(client.base_url), *(fields.get(name) for name in _ACCOUNT)]
+    if workload := fields.get("workload_identity"):
+        identity += [value for value in dict(workload).values() if isinstance(value, str)]
+    if credentials := fields.get("credentials"):
+        identity += [getattr(credentials, name, None) for name in ("service_account_email", "client_id", "profile")]
+    elif not (fields.get("_api_key_provider") or fields.get("aws_session_token")):
+        identity += [fields.get(name) for name in _SECRETS]
+    for name, value in sorted(
+        {name.lower(): value for name, value in (*client._custom_headers.items(), *headers.items())}.items()
+    ):
+        if any(word in name for word in _IDENTIFYING_HEADERS):
+            identity += [name, value]
+    return sha256(repr([one if isinstance(one, str) else "" for one in identity]).encode()).hexdigest()[:32]

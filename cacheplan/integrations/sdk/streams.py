@@ -1,0 +1,99 @@
+"""Reads usage from server-sent events on their way to the SDK, which parses and yields them as it always does."""
+
+import re
+from collections.abc import AsyncIterator, Iterator
+from copy import copy
+from typing import Any, Protocol
+
+import orjson
+
+from cacheplan.integrations.guard import contained
+from cacheplan.providers.plain import Json
+
+# Quotes inside a JSON string are escaped, so these match only real keys.
+_HAS_USAGE = re.compile(r'"usage": ?\{')
+_NULL_USAGE = re.compile(r', ?"usage": ?null|"usage": ?null, ?')
+_FINISHES = re.compile(r'"finish_reason": ?"')
+
+
+class Listener(Protocol):
+    def finish(self, response: Any) -> None: ...
+
+    async def afinish(self, response: Any) -> None: ...
+
+    def finish_later(self, response: Any) -> None: ...
+
+
+class Editor(Protocol):
+    def edited(self, data: str) -> list[str]:
+        """The events to pass on in place of this one."""
+
+
+class Tap:
+    """Stands in for a stream's decoder."""
+
+    def __init__(self, decoder: Any, listener: Listener, hide_usage: bool, editor: Editor | None) -> None:
+        self._decoder, self._listener, self._hide_usage, self._editor = decoder, listener, hide_usage, editor
+        self._response: Json = {}
+        """As much of the whole response as says what was billed and why it stopped."""
+
+    def iter_bytes(self, chunks: Iterator[bytes]) -> Iterator[Any]:
+        try:
+            for event in self._decoder.iter_bytes(chunks):
+                if event.data.startswith("[DONE]"):  # the SDK reads no further
+                    self._listener.finish(self._response)
+                yield from self._passed(event)
+        except GeneratorExit:
+            self._listener.finish_later(self._response)
+            raise
+        except Exception:
+            self._listener.finish(self._response)
+            raise
+        self._listener.finish(self._response)
+
+    async def aiter_bytes(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[Any]:
+        events = self._decoder.aiter_bytes(chunks)
+        try:
+            async for event in events:
+                if event.data.startswith("[DONE]"):
+                    await self._listener.afinish(self._response)
+                for passed in self._passed(event):
+                    yield passed
+            await self._listener.afinish(self._response)
+        except BaseException:  # closed, cancelled or broken: no time to wait for a store
+            self._listener.finish_later(self._response)
+            raise
+        finally:
+            await events.aclose()
+
+    def _passed(self, event: Any) -> list[Any]:
+        with contained("reading a stream"):
+            data: str = event.data
+            if (_HAS_USAGE.search(data) or _FINISHES.search(data)) and self._read(orjson.loads(data)):
+                return []
+            if self._hide_usage:
+                data = _NULL_USAGE.sub("", data)
+            texts = self._editor.edited(data) if self._editor else [data]
+            return [event if text == event.data else _with_data(event, text) for text in texts]
+        return [event]
+
+    def _read(self, event: Json) -> bool:
+        """True for the chunk that is there only because we asked for usage."""
+        response, kind = self._response, event.get("type")
+        if kind == "message_start":
+            response.update(event["message"])
+        elif kind == "message_delta":  # its counts are cumulative, and null where unchanged
+            counts = {key: value for key, value in event["usage"].items() if value is not None}
+            response.update(event["delta"], usage=response.get("usage", {}) | counts)
+        elif "response" in event:
+            response.update(event["response"])
+        else:
+            response.update({key: value for key, value in event.items() if value})
+            return self._hide_usage and not event.get("choices")
+        return False
+
+
+def _with_data(event: Any, data: str) -> Any:
+    changed = copy(event)
+    changed._data = data
+    return changed

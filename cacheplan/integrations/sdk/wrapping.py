@@ -1,0 +1,62 @@
+"""Hooks a client's `request`, which every helper of both SDKs calls once per call, outside the retry loop."""
+
+from collections.abc import Callable
+from functools import partial
+from inspect import iscoroutinefunction
+from typing import Any, TypeVar
+
+from cacheplan.errors import SettingsError
+from cacheplan.integrations.live import Planner, default_planner
+from cacheplan.integrations.sdk.call import Call, Wrapping
+from cacheplan.integrations.sdk.clients import api_of, sdk_of
+from cacheplan.planner.plan import Plan
+
+Client = TypeVar("Client")
+
+
+def wrap(
+    client: Client,
+    *,
+    planner: Planner | None = None,
+    tenant: str | None = None,
+    observe_only: bool = False,
+    compression_query: bool = False,
+    on_plan: Callable[[Plan], object] | None = None,
+) -> Client:
+    """A copy of an OpenAI or Anthropic client that plans each call. It shares the original's connections.
+
+    planner: by default, one that the whole process shares.
+    tenant: state is kept apart by it; by default, a hash of the endpoint and credential.
+    observe_only: send every request untouched, and add what would have been saved to the planner's totals.
+    compression_query: let the model say, in each tool call, which part of the result it needs.
+    on_plan: is given each plan before its request is sent.
+    """
+    if not sdk_of(client):
+        raise SettingsError(f"wrap expects an OpenAI or Anthropic client, not {type(client).__name__}")
+    if not isinstance(planner, Planner | None) or not isinstance(tenant, str | None):
+        raise SettingsError("`planner` must be a cacheplan.Planner, and `tenant` a string")
+    if observe_only and compression_query:
+        raise SettingsError("`compression_query` changes requests, so it cannot be used with `observe_only`")
+    wrapping = Wrapping(planner or default_planner(), tenant, observe_only, compression_query, on_plan)
+    wrapped: Client = _copy(client, wrapping)
+    return wrapped
+
+
+def _copy(client: Any, wrapping: Wrapping, /, **options: Any) -> Any:
+    # The hooks are on the instance and the class's own methods are called, so wrapping again replaces them.
+    copy = type(client).copy(client, **options)
+    copy.request = partial(_arequest if iscoroutinefunction(copy.close) else _request, copy, wrapping)
+    copy.copy = copy.with_options = partial(_copy, copy, wrapping)
+    return copy
+
+
+def _request(client: Any, wrapping: Wrapping, /, cast_to: Any, options: Any, **how: Any) -> Any:
+    if api := api_of(options):
+        return Call(client, wrapping, api, cast_to, options, how).run()
+    return type(client).request(client, cast_to, options, **how)
+
+
+async def _arequest(client: Any, wrapping: Wrapping, /, cast_to: Any, options: Any, **how: Any) -> Any:
+    if api := api_of(options):
+        return await Call(client, wrapping, api, cast_to, options, how).arun()
+    return await type(client).request(client, cast_to, options, **how)
