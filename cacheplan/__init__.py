@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from cacheplan.planner.declare import volatile as volatile
     from cacheplan.planner.plan import Plan as Plan
     from cacheplan.planner.settings import Settings as Settings
+    from cacheplan.simulations.simulate import simulate as simulate
+    from cacheplan.simulations.workloads import Workload as Workload
 
 # Names are imported on first use, so that the command line starts at once.
 _EXPORTS = {
@@ -29,6 +31,8 @@ _EXPORTS = {
     "planner.declare": ("compressible", "pinned", "volatile"),
     "planner.plan": ("Plan",),
     "planner.settings": ("Settings",),
+    "simulations.simulate": ("simulate",),
+    "simulations.workloads": ("Workload",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULES)

@@ -1,0 +1,68 @@
+"""Turns a what-if, as a user states it, into the scenario of a replay."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+from cacheplan.cost_models.catalog import ModelOverride, find_model
+from cacheplan.errors import SettingsError, UnknownModelError
+from cacheplan.planner.edits import SUMMARY_TOKENS_PER_SECOND
+from cacheplan.planner.protocols import Fee
+from cacheplan.planner.settings import Settings, SettingsSource, load_settings
+from cacheplan.simulations.replay import Scenario
+from cacheplan.simulations.trace import Trace
+from cacheplan.specialists.scaledown import ScaleDownSummarizer
+from cacheplan.specialists.summarize_local import LocalSummarizer
+
+Lifetime: TypeAlias = Literal["short", "long"]
+
+PRICES = tuple(name.removesuffix("_mtok") for name in ModelOverride.model_fields if name.endswith("_mtok"))
+
+
+def scenario_for(
+    source: SettingsSource,
+    model: str | None,
+    lifetime: Lifetime | None,
+    summarizer: str,
+    loss: str | None,
+    idle_budget_usd: float | None,
+) -> Scenario:
+    if lifetime not in (None, "short", "long"):
+        raise SettingsError(f"lifetime must be short or long, not {lifetime!r}")
+    changes = {"loss": loss, "idle_budget_usd": idle_budget_usd}
+    settings = load_settings(
+        dict(load_settings(source)) | {key: new for key, new in changes.items() if new is not None}
+    )
+    if model is not None:
+        find_model(model, settings.models)
+    return Scenario(settings, model, settings.least_loss, _fee(summarizer, settings), lifetime != "short")
+
+
+def priced(scenario: Scenario, traces: Iterable[Trace], prices: Mapping[str, float]) -> Scenario:
+    """Sets `prices` on the traces' models, and checks that each of those has a price."""
+    if unknown := set(prices) - set(PRICES):
+        raise SettingsError(f"no price is named {min(unknown)!r}; choose from {', '.join(PRICES)}")
+    traces, settings = list(traces), scenario.settings
+    if prices:
+        changes = {f"{name}_mtok": price for name, price in prices.items()}
+        names = {scenario.model or call.model for trace in traces for call in trace.calls}
+        models = {name: dict(override) for name, override in settings.models.items()}
+        models = {name: models.get(name, {}) | changes for name in names | set(models)}
+        scenario = replace(scenario, settings=load_settings(dict(settings) | {"models": models}))
+    for trace in traces:
+        try:
+            scenario.model_of(trace)
+        except UnknownModelError as error:
+            raise UnknownModelError(f"{trace.name}: {error}") from None
+    return scenario
+
+
+def _fee(summarizer: str, settings: Settings) -> Fee | None:
+    fees = {"same": None, "local": LocalSummarizer.fee, "scaledown": ScaleDownSummarizer.fee}
+    if summarizer in fees:
+        return fees[summarizer]
+    try:
+        prices = find_model(summarizer, settings.models).prices.base
+    except UnknownModelError as error:
+        raise UnknownModelError(f"the summarizer must be {', '.join(fees)} or a model, and {error}") from None
+    return Fee(prices.uncached * 1e6, prices.output * 1e6, settings.summary_tokens / SUMMARY_TOKENS_PER_SECOND)
