@@ -7,6 +7,7 @@ is made to pay for a summary that would remove next to nothing. All summarize wh
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
+from itertools import islice
 from math import inf
 from typing import ClassVar
 
@@ -94,20 +95,18 @@ class ProviderCompaction(Threshold):
     route = "cached"
 
 
-@dataclass
-class ScaleDown(Threshold):
-    """LangChain's summary rule, which has no default trigger, with long results compressed as the floor releases them.
+class ScaleDown(CacheOnly):
+    """Summarizes at 4,000 tokens and keeps 20 messages. It compresses a result only when the model asks, which no
+    recorded model did."""
 
-    The real one compresses a result before it is first sent. The floor forbids that, and doing it later rewrites the
-    cache, so `compresses` is off unless asked for.
-    """
-
-    compresses: bool = False
     route = "fresh"
 
     def edit(self, situation: Situation) -> Edit | None:
-        summary = super().edit(situation)
-        return summary or (self.cleared(situation, situation.editor.floor, "stubs") if self.compresses else None)
+        history = situation.editor.view.prompt.history
+        kinds = ((i, history.blocks[i].kind) for i in range(len(history.blocks) - 1, 0, -1))
+        starts = (i for i, kind in kinds if not (kind.from_model and history.blocks[i - 1].kind.from_model))
+        cut = history.cut_before(next(islice(starts, 19, None), 0))
+        return self.summary(situation, cut) if situation.size - situation.head >= 4000 else None
 
 
 @dataclass

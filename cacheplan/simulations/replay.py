@@ -1,5 +1,6 @@
 """Replays conversations through the real planner, or a baseline behind its protocol, and bills what is sent."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -50,8 +51,17 @@ class Scenario:
 
     def model_of(self, trace: Trace) -> Model:
         """The trace's most used model, at today's prices."""
-        names = [call.model for call in trace.calls]
-        return find_model(self.model or max(dict.fromkeys(names), key=names.count), self.settings.models)
+        return self.model_for(usual_model(trace))
+
+    def model_for(self, recorded: str) -> Model:
+        return find_model(self.model or recorded, self.settings.models)
+
+    def offers_long_lifetime(self, model: Model) -> bool:
+        return self.long_lifetime and model.cache.long_seconds > 0
+
+
+def usual_model(trace: Trace) -> str:
+    return Counter(call.model for call in trace.calls).most_common(1)[0][0]
 
 
 class Moment(NamedTuple):
@@ -151,7 +161,7 @@ class _Replay:
     def run(self) -> Result:
         trace, scenario, model = self.trace, self.scenario, self.model
         history, limit = History(scenario.settings), prompt_limit(model)
-        long_lifetime = scenario.long_lifetime and model.cache.long_seconds > 0
+        long_lifetime = scenario.offers_long_lifetime(model)
         facts = needed_facts(trace) if scenario.retention else None
         pending: list[Block] = []
         ends: list[tuple[int, int]] = []  # after each call's reply: blocks in the history, and logged blocks
