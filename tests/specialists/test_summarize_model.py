@@ -91,7 +91,7 @@ def test_a_history_of_too_many_parts_is_refused_before_any_is_paid_for():
         ({"reply": Reply()}, "empty"),
         ({"reply": Reply(text="Half a", cut_off=True)}, "cut off"),
         ({"reply": Reply(text="Let me look", tool_calls=[("read", {})])}, "tool"),
-        ({"reply": Reply(text="word " * 3000)}, "longer"),
+        ({"reply": Reply(text="a b, " * 2000)}, "longer"),
         ({"status": 429}, "HTTP 429"),
         ({"timeout": True}, "Timeout"),
     ],
