@@ -116,7 +116,11 @@ class IdlePolicy(Protocol):
 
 
 def replay(
-    traces: Iterable[Trace], scenario: Scenario, policy: Callable[[], Policy] = LeastExpectedCost, learn: bool = True
+    traces: Iterable[Trace],
+    scenario: Scenario,
+    policy: Callable[[], Policy] = LeastExpectedCost,
+    learn: bool = True,
+    apart_seconds: float = 86400,
 ) -> Iterator[Result]:
     """With `learn`, the traces are one application's, in the order given; without, each meets a fresh planner.
 
@@ -126,8 +130,8 @@ def replay(
     for number, trace in enumerate(traces):
         if not trace.calls:
             continue
-        # Each starts a day after the last, so that nothing is learned from a conversation's future.
-        offset = clock + 86400 - trace.calls[0].started
+        # Each starts after the last has ended, so that nothing is learned from a conversation's future.
+        offset = clock + apart_seconds - trace.calls[0].started
         clock = trace.calls[-1].started + offset
         run = _Replay(
             trace, scenario, policy(), experience if learn else Experience(scenario.settings), str(number), offset
