@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from cacheplan.integrations.live import Planner as Planner
     from cacheplan.integrations.live import default_planner as default_planner
     from cacheplan.integrations.sdk.wrapping import wrap as wrap
+    from cacheplan.integrations.visibility.totals import Totals as Totals
     from cacheplan.planner.declare import compressible as compressible
     from cacheplan.planner.declare import pinned as pinned
     from cacheplan.planner.declare import volatile as volatile
     from cacheplan.planner.plan import Plan as Plan
     from cacheplan.planner.settings import Settings as Settings
     from cacheplan.simulations.simulate import simulate as simulate
+    from cacheplan.simulations.tune import tune as tune
     from cacheplan.simulations.workloads import Workload as Workload
 
 # Names are imported on first use, so that the command line starts at once.
@@ -28,10 +30,12 @@ _EXPORTS = {
     "integrations.context": ("hints", "last_plan"),
     "integrations.live": ("Planner", "default_planner"),
     "integrations.sdk.wrapping": ("wrap",),
+    "integrations.visibility.totals": ("Totals",),
     "planner.declare": ("compressible", "pinned", "volatile"),
     "planner.plan": ("Plan",),
     "planner.settings": ("Settings",),
     "simulations.simulate": ("simulate",),
+    "simulations.tune": ("tune",),
     "simulations.workloads": ("Workload",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

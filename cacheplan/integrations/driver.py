@@ -2,8 +2,9 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import isawaitable
 from typing import Any, NamedTuple, TypeAlias, assert_never
@@ -41,12 +42,14 @@ class Work(NamedTuple):
 class Driver:
     plan: Plan
     records: Records
-    lock: threading.RLock
+    lock: threading.Lock
     """Held while the planner's own code runs, since that updates what it has learned, and never across I/O."""
     compressor: Compressor
     summarizer: Summarizer | None
     monitor: Monitor | None
     send: Send | None
+    started: float = field(default_factory=time.perf_counter)
+    specialist_seconds: float = 0.0
 
     def run(self, steps: Steps[T]) -> T:
         resume: Callable[[], Effect] = partial(steps.send, None)
@@ -57,11 +60,13 @@ class Driver:
             except StopIteration as done:
                 value: T = done.value
                 return value
+            began = time.perf_counter()
             try:
                 work = self._work(effect)
                 resume = partial(steps.send, work.then(work.now()))
             except Exception as error:
                 resume = partial(steps.throw, error)
+            self._time(effect, began)
 
     async def arun(self, steps: Steps[T]) -> T:
         resume: Callable[[], Effect] = partial(steps.send, None)
@@ -72,12 +77,18 @@ class Driver:
             except StopIteration as done:
                 value: T = done.value
                 return value
+            began = time.perf_counter()
             try:
                 work = self._work(effect)
                 answer = work.later()
                 resume = partial(steps.send, work.then(await answer if isawaitable(answer) else answer))
             except Exception as error:
                 resume = partial(steps.throw, error)
+            self._time(effect, began)
+
+    def _time(self, effect: Effect, began: float) -> None:
+        if isinstance(effect, Compress | Summarize | Watch):
+            self.specialist_seconds += time.perf_counter() - began
 
     def _work(self, effect: Effect) -> Work:
         tenant, scope, notes = self.plan.tenant, self.plan.conversation, self.plan.ledger.notes

@@ -1,12 +1,12 @@
 """The planner's records in a store. A store that is down or damaged costs money at worst, never a call."""
 
 import logging
-import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from cachetools import LRUCache
 
+from cacheplan.integrations.forking import ForkSafe
 from cacheplan.integrations.stores import MemoryStore
 from cacheplan.planner.protocols import Store
 from cacheplan.planner.state import Layout, Record, decode, encode
@@ -17,13 +17,13 @@ _LAYOUTS_DECODED = 1024
 _log = logging.getLogger("cacheplan")
 
 
-class Records:
+class Records(ForkSafe):
     """Everything is also kept in this process's memory, which answers when the shared store cannot."""
 
     def __init__(self, shared: Store | None, clock: Callable[[], float], ttl_seconds: float) -> None:
         self._shared, self._local, self._clock, self._ttl_seconds = shared, MemoryStore(clock=clock), clock, ttl_seconds
         self._layouts: LRUCache[tuple[str, str], Layout] = LRUCache(_LAYOUTS_DECODED)
-        self._lock = threading.Lock()
+        super().__init__()
         self._failed_at: float | None = None
 
     @property

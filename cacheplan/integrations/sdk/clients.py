@@ -9,7 +9,7 @@ from cacheplan.providers.dialect import Host
 _APIS = {"/v1/messages": "anthropic", "/chat/completions": "openai-chat", "/responses": "openai-responses"}
 _HOSTS_BY_CLASS: dict[str, Host] = {"Bedrock": "bedrock", "Vertex": "vertex", "Azure": "azure", "Foundry": "azure"}
 _ACCOUNT = ("organization", "project", "project_id", "workspace_id", "region", "aws_region", "aws_profile")
-_SECRETS = ("api_key", "auth_token", "aws_access_key", "access_token", "_azure_ad_token")
+_SECRETS = ("api_key", "auth_token", "aws_access_key", "_azure_ad_token")
 _IDENTIFYING_HEADERS = ("authorization", "api-key", "organization", "project", "workspace", "virtual-key")
 
 
@@ -47,11 +47,12 @@ def tenant_of(client: Any, headers: Mapping[str, Any]) -> str:
         identity += [value for value in dict(workload).values() if isinstance(value, str)]
     if credentials := fields.get("credentials"):
         identity += [getattr(credentials, name, None) for name in ("service_account_email", "client_id", "profile")]
-    elif not (fields.get("_api_key_provider") or fields.get("aws_session_token")):
+    elif provider := fields.get("_api_key_provider"):
+        identity.append(getattr(provider, "__qualname__", None))
+    else:
         identity += [fields.get(name) for name in _SECRETS]
-    for name, value in sorted(
-        {name.lower(): value for name, value in (*client._custom_headers.items(), *headers.items())}.items()
-    ):
+    sent = {name.lower(): value for name, value in (*client._custom_headers.items(), *headers.items())}
+    for name, value in sorted(sent.items()):
         if any(word in name for word in _IDENTIFYING_HEADERS):
             identity += [name, value]
     return sha256(repr([one if isinstance(one, str) else "" for one in identity]).encode()).hexdigest()[:32]

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any
 
-from cacheplan.integrations.whole import whole
 from cacheplan.providers.plain import Json
 from cacheplan.specialists.steps import TIMEOUT_SECONDS
 
@@ -16,14 +15,12 @@ _BETA = "anthropic-beta"
 
 class Exchange:
     def __init__(self, client: Any, cast_to: Any, options: Any, how: dict[str, Any]) -> None:
-        self._client, self._cast_to, self._options, self._how = client, cast_to, options, how
+        self.client, self._cast_to, self._options, self._how = client, cast_to, options, how
         self.headers: Mapping[str, Any] = options.headers or {}
         self.streams = bool(how.get("stream"))
         self.raw = any(name.lower() == _RAW for name in self.headers)
         """The caller gets the HTTP response, and may read its bytes without the SDK."""
-        self.request = whole(
-            {key: value for key, value in options.json_data.items() if type(value).__name__ not in _ABSENT}
-        )
+        self.request = {key: value for key, value in options.json_data.items() if type(value).__name__ not in _ABSENT}
         # A beta that the planner adds must join the client's own, not replace them.
         betas = {name: value for name, value in client._custom_headers.items() if name.lower() == _BETA}
         if betas and not any(name.lower() == _BETA for name in self.headers):
@@ -42,7 +39,7 @@ class Exchange:
             return theirs(parsed) if theirs else parsed
 
         options.post_parser = post_parser
-        return type(self._client).request(self._client, self._cast_to, options, **self._how)
+        return type(self.client).request(self.client, self._cast_to, options, **self._how)
 
     def send_own(self, request: Json) -> Any:
         """A summary or a ping, with the same path and headers. Gives plain JSON."""
@@ -51,7 +48,7 @@ class Exchange:
         # The application's call may be waiting, and a retry after a time-out may be billed twice.
         options.max_retries, options.timeout, options.idempotency_key = 0, TIMEOUT_SECONDS, None
         options.post_parser = lambda parsed: parsed
-        return type(self._client).request(self._client, object, options)
+        return type(self.client).request(self.client, object, options)
 
     async def asend_own(self, request: Json) -> Any:
         return await self.send_own(request)

@@ -1,8 +1,7 @@
 """Reads usage from server-sent events on their way to the SDK, which parses and yields them as it always does."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
-from copy import copy
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Protocol
 
 import orjson
@@ -24,16 +23,11 @@ class Listener(Protocol):
     def finish_later(self, response: Any) -> None: ...
 
 
-class Editor(Protocol):
-    def edited(self, data: str) -> list[str]:
-        """The events to pass on in place of this one."""
-
-
 class Tap:
     """Stands in for a stream's decoder."""
 
-    def __init__(self, decoder: Any, listener: Listener, hide_usage: bool, editor: Editor | None) -> None:
-        self._decoder, self._listener, self._hide_usage, self._editor = decoder, listener, hide_usage, editor
+    def __init__(self, decoder: Any, listener: Listener, hide_usage: bool, edit: Callable[[str], str] | None) -> None:
+        self._decoder, self._listener, self._hide_usage, self._edit = decoder, listener, hide_usage, edit
         self._response: Json = {}
         """As much of the whole response as says what was billed and why it stopped."""
 
@@ -73,8 +67,9 @@ class Tap:
                 return []
             if self._hide_usage:
                 data = _NULL_USAGE.sub("", data)
-            texts = self._editor.edited(data) if self._editor else [data]
-            return [event if text == event.data else _with_data(event, text) for text in texts]
+            if self._edit:
+                data = self._edit(data)
+            event._data = data
         return [event]
 
     def _read(self, event: Json) -> bool:
@@ -91,9 +86,3 @@ class Tap:
             response.update({key: value for key, value in event.items() if value})
             return self._hide_usage and not event.get("choices")
         return False
-
-
-def _with_data(event: Any, data: str) -> Any:
-    changed = copy(event)
-    changed._data = data
-    return changed

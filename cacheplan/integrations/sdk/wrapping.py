@@ -6,9 +6,12 @@ from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
 from cacheplan.errors import SettingsError
+from cacheplan.integrations.guard import contained
 from cacheplan.integrations.live import Planner, default_planner
 from cacheplan.integrations.sdk.call import Call, Wrapping
 from cacheplan.integrations.sdk.clients import api_of, sdk_of
+from cacheplan.integrations.sdk.exchange import Exchange
+from cacheplan.integrations.whole import whole
 from cacheplan.planner.plan import Plan
 
 Client = TypeVar("Client")
@@ -51,12 +54,22 @@ def _copy(client: Any, wrapping: Wrapping, /, **options: Any) -> Any:
 
 
 def _request(client: Any, wrapping: Wrapping, /, cast_to: Any, options: Any, **how: Any) -> Any:
-    if api := api_of(options):
-        return Call(client, wrapping, api, cast_to, options, how).run()
-    return type(client).request(client, cast_to, options, **how)
+    call = _call(client, wrapping, cast_to, options, how, is_async=False)
+    return call.run() if call else type(client).request(client, cast_to, options, **how)
 
 
 async def _arequest(client: Any, wrapping: Wrapping, /, cast_to: Any, options: Any, **how: Any) -> Any:
+    call = _call(client, wrapping, cast_to, options, how, is_async=True)
+    return await (call.arun() if call else type(client).request(client, cast_to, options, **how))
+
+
+def _call(
+    client: Any, wrapping: Wrapping, cast_to: Any, options: Any, how: dict[str, Any], is_async: bool
+) -> Call | None:
+    """None for a request that passes through."""
     if api := api_of(options):
-        return await Call(client, wrapping, api, cast_to, options, how).arun()
-    return await type(client).request(client, cast_to, options, **how)
+        # An error from one of the caller's generators is the caller's: going on would send half a history.
+        options.json_data = whole(options.json_data)
+        with contained("reading a request"):
+            return Call(Exchange(client, cast_to, options, how), wrapping, api, is_async)
+    return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from cachetools import TLRUCache
 
 from cacheplan.errors import SettingsError
-from cacheplan.integrations.stores.forking import ForkSafe
+from cacheplan.integrations.forking import ForkSafe
 
 # What the key and the bookkeeping take, so that many small values are bounded too.
 _ENTRY_BYTES = 600

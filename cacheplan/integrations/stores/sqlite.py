@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cacheplan.errors import SettingsError
-from cacheplan.integrations.stores.forking import ForkSafe
+from cacheplan.integrations.forking import ForkSafe
 
 _BUSY_SECONDS = 1.0
 _PRIVATE = 0o600

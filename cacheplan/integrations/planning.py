@@ -1,0 +1,225 @@
+"""From a request to a plan, and from a response to what it teaches. Yields effects, which a `Driver` performs."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from cachetools import LRUCache
+
+from cacheplan.cost_models.catalog import find_model
+from cacheplan.cost_models.forecast import Hints
+from cacheplan.errors import MalformedRequestError, RequestTooLargeError, UnknownModelError
+from cacheplan.integrations.context import HINTS
+from cacheplan.integrations.driver import Send
+from cacheplan.integrations.visibility.counterfactual import as_if_sent
+from cacheplan.planner.decision import LeastExpectedCost, Option, Situation, preserving
+from cacheplan.planner.effects import Load, Save, Steps
+from cacheplan.planner.engine import Occasion, Outcome, Recovery, plan_call
+from cacheplan.planner.experience import Experience
+from cacheplan.planner.feedback import observe_call
+from cacheplan.planner.horizon import Lifetime
+from cacheplan.planner.idle import next_idle_action, prepare_summary, record_ping
+from cacheplan.planner.plan import Observation, Plan
+from cacheplan.planner.protocols import Fee, Summarizer
+from cacheplan.planner.reading import RequestReader, Source
+from cacheplan.planner.rendering import render
+from cacheplan.planner.rewrite import SpecialistRun
+from cacheplan.planner.settings import Settings
+from cacheplan.planner.state import Note
+from cacheplan.providers.apis import dialect_for
+from cacheplan.providers.dialect import Host
+
+_TENANTS_REMEMBERED = 1000
+_QUERIES_REMEMBERED, _QUERY_CHARS = 2000, 500
+_log = logging.getLogger("cacheplan")
+
+
+class CallOptions(TypedDict, total=False):
+    tenant: str
+    """State is kept apart by tenant."""
+    conversation: str
+    """Optional, since conversations are recognised by their content. Keeps identical ones apart."""
+    host: Host
+    hints: Hints
+    send: Send
+    """Lets the conversation's own model write a summary. Used during this call only."""
+    queries: Mapping[str, str]
+    """By tool call id, the `compression_query` that the model gave."""
+    strict: bool
+    """False: return the best request there is instead of raising, and let the provider answer."""
+    recovery: Recovery
+    """Plans a request again after the provider rejected this aspect of it."""
+
+
+class Planning:
+    """What one process has read and learned. Not thread-safe: the `Planner` runs it under a lock."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Callable[[], float],
+        summarizer: Summarizer | None,
+        compress_fee: Fee,
+        watched: bool,
+    ) -> None:
+        self.settings, self.clock = settings, clock
+        self._summarizer, self._compress_fee, self._watched = summarizer, compress_fee, watched
+        self._reader = RequestReader(settings)
+        self._experience: LRUCache[str, Experience] = LRUCache(_TENANTS_REMEMBERED)
+        self._queries: LRUCache[str, dict[str, str]] = LRUCache(_TENANTS_REMEMBERED)
+        self._unknown_models: LRUCache[str, bool] = LRUCache(1000)
+
+    def forget(self, tenant: str) -> None:
+        self._reader.forget(tenant)
+        self._experience.pop(tenant, None)
+        self._queries.pop(tenant, None)
+
+    def keep_query(self, tenant: str, call_id: str, query: str) -> None:
+        queries = self._queries.setdefault(tenant, {})
+        queries[call_id] = query[:_QUERY_CHARS]
+        if len(queries) > _QUERIES_REMEMBERED:
+            del queries[next(iter(queries))]
+
+    def plan(self, plan: Plan, options: CallOptions, preview: bool) -> Steps[Plan]:
+        request = plan.request
+        for cautious in (False, True):
+            try:
+                yield from self._steps(plan, request, options, preview, cautious)
+                return plan
+            except (MalformedRequestError, RequestTooLargeError) as error:
+                if options.get("strict", True):
+                    raise
+                plan.ledger.notes.append(f"not planned: {error}")
+                _log.info("a request passes through unplanned (%s)", getattr(error, "place", "too large"))
+                break
+            except Exception as error:
+                _log.warning(
+                    "planning failed (%s); the call goes ahead",
+                    type(error).__name__,
+                    exc_info=_log.isEnabledFor(logging.DEBUG),
+                )
+                plan.ledger.notes.append(f"planning failed ({type(error).__name__}); no new edit was made")
+        plan.request, plan.source, plan.outcome = request, None, None
+        return plan
+
+    def _steps(
+        self, plan: Plan, request: dict[str, Any], options: CallOptions, preview: bool, cautious: bool
+    ) -> Steps[None]:
+        dialect, now, notes = dialect_for(plan.api, options.get("host", "direct")), self.clock(), plan.ledger.notes
+        name, extra = request.get("model"), request.get("extra_body")
+        extra = extra if isinstance(extra, Mapping) else {}
+        if held := dialect.held_by_server({**request, **extra}):
+            notes.append(f"the history is held on the server (`{held}`), so it is left alone")
+            return
+        if not isinstance(name, str) or not name:
+            raise MalformedRequestError("model", "expected the name of a model")
+        try:
+            model = find_model(name, self.settings.models, now)
+        except UnknownModelError as error:
+            dialect.split(request)
+            if name not in self._unknown_models:
+                self._unknown_models[name] = True
+                _log.warning("%s Until then its requests pass through unchanged.", error)
+            notes.append(str(error))
+            return
+        if not dialect.can_cache(model) or extra.keys() & {dialect.history_key, dialect.system_key, "tools", "model"}:
+            notes.append("this request does not reach the model's cache in a way that can be planned")
+            return
+
+        experience = self._experience.get(plan.tenant) or self._experience.setdefault(
+            plan.tenant, Experience(self.settings)
+        )
+        summarizer = self._summarizer
+        occasion = Occasion(
+            self.settings,
+            experience,
+            now,
+            options.get("hints") or HINTS.get() or Hints(),
+            _Preserve() if cautious else LeastExpectedCost(),
+            summarizer is not None or "send" in options,
+            summarizer.fee if summarizer else None,
+            self._compress_fee,
+            self._watched and not cautious,
+            preview,
+            options.get("recovery", ""),
+        )
+        source = plan.source = yield from self._reader.read(request, dialect, model, plan.tenant, occasion, plan.ledger)
+        if source.fault and options.get("strict", True):
+            raise source.fault
+        source.prompt.queries = options.get("queries") or self._queries.get(plan.tenant) or {}
+        source.prompt.compacts &= summarizer is None
+        outcome = yield from plan_call(source.prompt, occasion, plan.ledger)
+        if outcome.too_large and options.get("strict", True):
+            raise RequestTooLargeError(
+                f"the request needs about {outcome.view.size:,.0f} tokens, and no edit brings it within the "
+                f"{source.prompt.limit:,.0f} tokens and {dialect.max_bytes:,} bytes that {model.name} has room for"
+            )
+        planned = render(
+            source, outcome.view, [(at, point.long) for at, point in outcome.marks], outcome.notes_by_position
+        )
+        if now >= experience.of(model).markers_refused_until and outcome.view.size >= 0.7 * model.cache.min_tokens:
+            dialect.finish(planned, model)
+        if now < experience.of(model).markers_refused_until and _unedited(source, outcome):
+            planned = request  # the caller's own markers may still be welcome
+        plan.request, plan.outcome, plan.experience = planned, outcome, experience
+        if recovery := options.get("recovery"):
+            notes.append(f"the provider rejected the first attempt ({recovery}), so it was planned again")
+        if self.settings.idle_budget_usd and not preview:
+            yield Save(f"latest:{outcome.step.conversation}", Note(outcome.step.exact))
+
+    def observe(self, plan: Plan, response: Any, sent: bool) -> Steps[bool]:
+        """True when something new was learned. `sent` is false when the raw request went instead of the plan's."""
+        if plan.observation or plan.source is None or plan.outcome is None or plan.experience is None:
+            return False
+        passes = plan.source.dialect.billed(response)
+        if not passes or not passes[0].prompt:
+            return False
+        cost_usd = sum(plan.source.prompt.model.prices.cost(usage) for usage in passes)
+        plan.observation = Observation(passes[0], cost_usd, not plan.source.dialect.reply(response).calls_tool)
+        yield from observe_call(
+            plan.outcome, passes[0] if sent else as_if_sent(plan.outcome, passes[0]), plan.experience
+        )
+        self._schedule_idle(plan, plan.outcome.step.at)
+        return True
+
+    def prepare(self, plan: Plan) -> Steps[Sequence[SpecialistRun]]:
+        if plan.outcome is None or plan.experience is None:
+            return ()
+        plan.idle = None
+        ledger = yield from prepare_summary(plan.outcome, plan.experience, self.clock())
+        plan.ledger.runs += ledger.runs
+        plan.ledger.notes += ledger.notes
+        return ledger.runs
+
+    def ping(self, plan: Plan, response: Any) -> Steps[None]:
+        if plan.source is not None and plan.outcome is not None and plan.experience is not None and plan.idle:
+            billed = sum(plan.source.prompt.model.prices.cost(usage) for usage in plan.source.dialect.billed(response))
+            plan.idle_spent_usd += billed or plan.idle.cost_usd
+            started = min(plan.idle.at, self.clock())
+            yield from record_ping(plan.outcome, plan.experience, started)
+            self._schedule_idle(plan, started)
+
+    def _schedule_idle(self, plan: Plan, renewed_at: float) -> None:
+        budget, plan.idle = self.settings.idle_budget_usd - plan.idle_spent_usd, None
+        if budget > 0 and plan.outcome and plan.experience and plan.observation:
+            plan.idle = next_idle_action(
+                plan.outcome, plan.experience, plan.observation.person_next, renewed_at, budget
+            )
+
+
+class _Preserve:
+    """Stands in when the decision itself has failed."""
+
+    def options(self, situation: Situation) -> Sequence[Option]:
+        return [Option(preserving(situation), Lifetime.SHORT)]
+
+
+def superseded(plan: Plan) -> Steps[bool]:
+    if plan.outcome is None:
+        return False
+    (latest,) = yield Load([f"latest:{plan.outcome.step.conversation}"])
+    return latest is None or latest.text != plan.outcome.step.exact
+
+
+def _unedited(source: Source, outcome: Outcome) -> bool:
+    return not (outcome.view.layout.id or outcome.step.thinking_from or source.prompt.note or source.context)

@@ -1,0 +1,1 @@
+"""What the planner reports: logs, running totals, spans and its own record. None of it holds text unless asked."""

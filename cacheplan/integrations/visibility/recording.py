@@ -1,0 +1,60 @@
+"""cacheplan's own record: a line of JSON for each measured call, which `simulate`, `audit` and `tune` read."""
+
+import json
+import os
+from pathlib import Path
+
+from cacheplan.errors import SettingsError
+from cacheplan.integrations.visibility.counterfactual import raw_view
+from cacheplan.planner.plan import Plan
+from cacheplan.providers.blocks import Kind
+from cacheplan.providers.plain import Json, to_plain
+
+RECORD_VERSION = 1
+
+
+class Recorder:
+    def __init__(self, path: str | os.PathLike[str], with_content: bool) -> None:
+        self._path, self._with_content = Path(path).expanduser().absolute(), with_content
+        try:
+            self._append(b"")
+        except OSError as error:
+            raise SettingsError(f"cannot write the record {os.fspath(path)}: {error.strerror}") from None
+
+    def write(self, plan: Plan, correction: float, own_usd: float, sent: bool) -> None:
+        """`sent` is false when the plan was only simulated."""
+        outcome, source, observation = plan.outcome, plan.source, plan.observation
+        assert outcome is not None and source is not None and observation is not None
+        raw, step = raw_view(outcome), outcome.step
+        added = raw.prompt.history.blocks[outcome.previous.end if outcome.previous else step.end :]
+        results = sum(block.tokens for block in added if block.kind == Kind.RESULT)
+        row: Json = {
+            "cacheplan": RECORD_VERSION,
+            "conversation": plan.conversation + step.conversation,
+            "time": step.at,
+            "api": plan.api,
+            "model": source.request["model"],
+            "after": "tool" if results else "person",
+            "raw_tokens": round(raw.size * correction),
+            "head_tokens": round(raw.tokens(0) * correction),
+            "result_tokens": round(results * raw.scale * correction),
+            "usage": observation.usage._asdict(),
+            "action": plan.action if sent else "preserve",
+            "miss_cause": plan.miss_cause if sent else "",
+            "specialists_usd": own_usd,
+        }
+        if self._with_content:
+            # Other keywords can hold credentials: headers, and the tokens of MCP servers, which tools also carry.
+            keys = ("model", source.dialect.system_key, source.dialect.history_key)
+            request = to_plain({key: source.request[key] for key in keys if source.request.get(key)})
+            tools = [
+                {k: v for k, v in one.items() if k not in ("authorization", "headers", "server_url")}
+                for one in source.parts.tools
+            ]
+            row["request"] = request | ({"tools": tools} if tools else {})
+        self._append(json.dumps(row, default=lambda _: None).encode() + b"\n")
+
+    def _append(self, line: bytes) -> None:
+        # One write to a file opened for appending, so that the lines of several processes never mix.
+        with open(self._path, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(line)

@@ -1,0 +1,129 @@
+"""Books each event once, and passes it on to the log, the spans and the record."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cachetools import LRUCache
+
+from cacheplan.cost_models.prices import Usage
+from cacheplan.integrations.forking import ForkSafe
+from cacheplan.integrations.visibility import spans
+from cacheplan.integrations.visibility.counterfactual import as_if_sent, assumed_loss_usd, plain_caching, raw_view
+from cacheplan.integrations.visibility.recording import Recorder
+from cacheplan.integrations.visibility.totals import Totals
+from cacheplan.planner.plan import Plan
+from cacheplan.planner.rewrite import SpecialistRun
+
+_log = logging.getLogger("cacheplan")
+
+
+class Reporter(ForkSafe):
+    def __init__(self, recorder: Recorder | None) -> None:
+        super().__init__()
+        self._recorder = recorder
+        self._in_child()
+
+    @property
+    def totals(self) -> Totals:
+        with self._lock:
+            return replace(self._totals)
+
+    def planned(self, plan: Plan, seconds: float, recovery: str) -> None:
+        edited = plan.outcome is not None and (not plan.outcome.retry or plan.outcome.chosen.edit.action != "preserve")
+        action = plan.action if edited else "preserve"
+        with self._lock:
+            totals = self._totals
+            totals.calls += not recovery
+            totals.recoveries += bool(recovery)
+            totals.unplanned_calls += plan.outcome is None and not recovery
+            totals.compressions += action == "compress"
+            totals.summaries += action == "summarize"
+        if recovery:
+            _log.warning("the provider rejected a request (%s), so it was planned again", recovery)
+        level = logging.DEBUG if action == "preserve" else logging.INFO
+        if plan.outcome and _log.isEnabledFor(level):
+            step, expected = plan.outcome.step, plan.predicted
+            _log.log(
+                level,
+                "%s: conversation %s, call %d, about %d tokens, %d expected from the cache",
+                *(action, step.conversation, step.pace.calls, expected.prompt, expected.read),
+            )
+        if tracer := spans.tracer():
+            attributes = {"cacheplan.specialists_usd": plan.specialists_usd, "cacheplan.recovery": recovery}
+            spans.emit(tracer, "plan", plan, seconds, attributes)
+
+    def ran(self, plan: Plan, runs: Sequence[SpecialistRun], seconds: float, idle: bool = False) -> None:
+        usd = sum(run.cost_usd for run in runs)
+        with self._lock:
+            totals = self._totals
+            totals.specialist_calls += len(runs)
+            totals.specialist_failures += sum(bool(run.error) for run in runs)
+            totals.specialist_seconds += seconds
+            totals.idle_usd += usd if idle else 0
+            totals.specialists_usd += 0 if idle else usd
+            self._owe(plan, usd)
+        for run in runs:
+            if run.error:
+                _log.warning("the %s specialist failed (%s); the call goes on", run.task, run.error)
+
+    def pinged(self, plan: Plan, usd: float) -> None:
+        with self._lock:
+            self._totals.pings += 1
+            self._totals.idle_usd += usd
+            self._owe(plan, usd)
+
+    def observed(self, plan: Plan, now: float, sent: bool) -> None:
+        """`sent` is false when the raw request went instead of the plan's."""
+        outcome, observation = plan.outcome, plan.observation
+        assert outcome is not None and observation is not None
+        usage, prices = observation.usage, outcome.view.prompt.model.prices
+        correction = usage.prompt / (outcome.view if sent else raw_view(outcome)).size
+        planned = usage if sent else as_if_sent(outcome, usage)
+        other_passes_usd = observation.cost_usd - prices.cost(usage)
+        plain_usd = prices.cost(plain_caching(outcome, planned, correction)) + other_passes_usd
+        loss_usd = assumed_loss_usd(outcome) if outcome.view.layout.id else 0.0
+        with self._lock:
+            totals, own_usd = self._totals, self._unrecorded_usd.pop(outcome.step.conversation, 0.0)
+            if sent:
+                totals.calls_usd += observation.cost_usd
+                totals.plain_caching_usd += plain_usd
+                totals.assumed_loss_usd += loss_usd
+                self._count_tokens(usage, round(outcome.predicted.read * correction))
+            else:
+                totals.observe_only_calls += 1
+                totals.observe_only_usd += observation.cost_usd
+                totals.observe_only_plain_caching_usd += plain_usd
+                totals.simulated_usd += prices.cost(planned) + other_passes_usd + outcome.chosen.edit.fee_usd + loss_usd
+        if tracer := spans.tracer():
+            attributes = {
+                "gen_ai.usage.input_tokens": usage.prompt,
+                "gen_ai.usage.output_tokens": usage.output,
+                "gen_ai.usage.cache_read.input_tokens": usage.read,
+                "gen_ai.usage.cache_creation.input_tokens": usage.written,
+                "cacheplan.cost_usd": observation.cost_usd,
+                "cacheplan.plain_caching_usd": plain_usd,
+                "cacheplan.observe_only": not sent,
+            }
+            spans.emit(tracer, "chat", plan, now - outcome.step.at, attributes)
+        if self._recorder:
+            self._recorder.write(plan, correction, own_usd, sent)
+
+    def _count_tokens(self, usage: Usage, predicted_read: int) -> None:
+        totals, hit_expected = self._totals, predicted_read > usage.prompt / 2
+        totals.measured_calls += 1
+        totals.prompt_tokens += usage.prompt
+        totals.read_tokens += usage.read
+        totals.predicted_read_tokens += predicted_read
+        totals.predicted_hits += hit_expected
+        totals.surprise_misses += hit_expected and usage.read < predicted_read / 2
+
+    def _owe(self, plan: Plan, usd: float) -> None:
+        """Spending of our own goes into the conversation's next line of the record."""
+        if usd and plan.outcome and self._recorder:
+            conversation = plan.outcome.step.conversation
+            self._unrecorded_usd[conversation] = self._unrecorded_usd.get(conversation, 0.0) + usd
+
+    def _in_child(self) -> None:
+        self._totals = Totals()
+        self._unrecorded_usd: LRUCache[str, float] = LRUCache(10_000)

@@ -1,0 +1,37 @@
+"""OpenTelemetry spans, in an application that has set a tracer provider.
+
+https://opentelemetry.io/docs/specs/semconv/gen-ai/gen-ai-spans/
+"""
+
+import sys
+import time
+from typing import Any
+
+from cacheplan.planner.plan import Plan
+
+_PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai", "azure": "azure.ai.openai"}
+
+
+def tracer() -> Any:
+    """None unless the application has imported and configured OpenTelemetry."""
+    trace = sys.modules.get("opentelemetry.trace")
+    if trace is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+        return None
+    return trace.get_tracer("cacheplan")
+
+
+def emit(tracer: Any, operation: str, plan: Plan, seconds: float, attributes: dict[str, Any]) -> None:
+    """A span that ends now."""
+    model, end = str(plan.request.get("model")), time.time_ns()
+    vendor = plan.api.partition("-")[0]
+    attributes = {
+        "gen_ai.operation.name": operation,
+        "gen_ai.provider.name": _PROVIDERS.get(plan.source.dialect.host, vendor) if plan.source else vendor,
+        "gen_ai.request.model": model,
+        "cacheplan.action": plan.action,
+        "cacheplan.predicted_read_tokens": plan.predicted.read,
+        **({"gen_ai.conversation.id": plan.outcome.step.conversation} if plan.outcome else {}),
+        **attributes,
+    }
+    start = end - int(max(seconds, 0) * 1e9)
+    tracer.start_span(f"{operation} {model}", attributes=attributes, start_time=start).end(end)

@@ -1,0 +1,58 @@
+"""Running totals of one planner in one process."""
+
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Totals:
+    calls: int = 0
+    unplanned_calls: int = 0
+    """Passed through unchanged. Their cost is not counted."""
+    measured_calls: int = 0
+    """Planned, and their usage was seen. Costs and tokens below are of these."""
+    compressions: int = 0
+    summaries: int = 0
+    recoveries: int = 0
+    """Rejected requests that were planned again."""
+
+    calls_usd: float = 0.0
+    specialists_usd: float = 0.0
+    idle_usd: float = 0.0
+    plain_caching_usd: float = 0.0
+    """An estimate of the same calls with the whole history cached and never shortened."""
+    assumed_loss_usd: float = 0.0
+    """What the loss model charges for the text that edits removed."""
+
+    prompt_tokens: int = 0
+    read_tokens: int = 0
+    predicted_read_tokens: int = 0
+    predicted_hits: int = 0
+    """Calls expected to read most of their prompt from the cache."""
+    surprise_misses: int = 0
+    """Those of them that read less than half of what was expected."""
+
+    specialist_calls: int = 0
+    specialist_failures: int = 0
+    specialist_seconds: float = 0.0
+    pings: int = 0
+
+    observe_only_calls: int = 0
+    """Sent untouched, and their usage was seen. They count only in the fields below."""
+    observe_only_usd: float = 0.0
+    observe_only_plain_caching_usd: float = 0.0
+    simulated_usd: float = 0.0
+    """What they would have cost if planned, summaries and assumed loss included."""
+
+    @property
+    def spent_usd(self) -> float:
+        return self.calls_usd + self.specialists_usd + self.idle_usd
+
+    @property
+    def saved_usd(self) -> float:
+        """Against plain caching, and net of the planner's own calls. Can be negative."""
+        return self.plain_caching_usd - self.spent_usd
+
+    @property
+    def would_save_usd(self) -> float:
+        """Simulated, for observe-only calls: against plain caching, or against what they cost if that was less."""
+        return min(self.observe_only_usd, self.observe_only_plain_caching_usd) - self.simulated_usd
