@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cacheplan.planner.declare import volatile as volatile
     from cacheplan.planner.plan import Plan as Plan
     from cacheplan.planner.settings import Settings as Settings
+    from cacheplan.simulations.audit import audit as audit
     from cacheplan.simulations.simulate import simulate as simulate
     from cacheplan.simulations.tune import tune as tune
     from cacheplan.simulations.workloads import Workload as Workload
@@ -34,6 +35,7 @@ _EXPORTS = {
     "planner.declare": ("compressible", "pinned", "volatile"),
     "planner.plan": ("Plan",),
     "planner.settings": ("Settings",),
+    "simulations.audit": ("audit",),
     "simulations.simulate": ("simulate",),
     "simulations.tune": ("tune",),
     "simulations.workloads": ("Workload",),

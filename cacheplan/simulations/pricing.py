@@ -1,0 +1,104 @@
+"""Reduces one log to a few numbers a call, priced as recorded, so that an audit holds no text."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cacheplan.cost_models.catalog import ModelOverride, find_model
+from cacheplan.cost_models.models import Model
+from cacheplan.cost_models.prices import Bill, Usage
+from cacheplan.errors import UnknownModelError
+from cacheplan.providers.blocks import digest_of
+from cacheplan.simulations.fidelity import linked
+from cacheplan.simulations.misses import Logged, Lost, find_misses
+from cacheplan.simulations.readers import Log
+from cacheplan.simulations.trace import Call, Trace
+
+EARLIEST_DATE = 1e9
+"""A smaller time counts from the start of its log, and is no date."""
+ROW = np.dtype(
+    [
+        ("started", float),
+        ("tokens", float, len(Usage._fields)),
+        ("usd", float, len(Bill._fields)),
+        ("unrecorded_tokens", float),
+        ("unrecorded_usd", float),
+        ("specialists_usd", float),
+        ("priced", bool),
+        ("side", bool),
+        ("counted", bool),
+    ]
+)
+
+
+class Priced(NamedTuple):
+    """One conversation's calls with recorded usage, side calls last."""
+
+    name: str
+    rows: NDArray[np.void]
+    models: list[str]
+    keys: list[bytes]
+    """Equal for a call that is logged twice. Empty where the log gives nothing to tell by."""
+    misses: dict[int, Lost]
+    calls_without_usage: int
+    cache_recorded: bool
+
+
+@dataclass(frozen=True)
+class Pricer:
+    overrides: dict[str, ModelOverride]
+    model: str | None = None
+    """Stands in for the model that each call names."""
+
+    def __call__(self, log: Log) -> list[Priced]:
+        known = [
+            Logged(trace, link, model)
+            for trace in log.traces
+            if trace.cache_recorded
+            for link in linked(trace)
+            if (model := self._find(link.call))
+        ]
+        known.sort(key=lambda one: one.link.call.started if one.trace.timed else 0)
+        misses = {id(call): lost for call, lost in find_misses(known)}
+        alike: Counter[str] = Counter()
+        return [self._priced(trace, misses, alike) for trace in log.traces]
+
+    def _priced(self, trace: Trace, misses: dict[int, Lost], alike: Counter[str]) -> Priced:
+        rows: list[tuple[object, ...]] = []
+        names, keys, lost = [], [], {}
+        for number, call in enumerate(trace.calls + trace.side_calls):
+            if (usage := call.usage) is None:
+                continue
+            model, unrecorded = self._find(call), max(call.output_tokens - usage.output, 0)
+            bill = model.prices.bill(usage) if model else Bill(0, 0, 0, 0, 0)
+            unrecorded_usd = unrecorded * model.prices.at(usage.prompt).output if model else 0
+            if id(call) in misses:
+                lost[len(rows)] = misses[id(call)]
+            flags = model is not None, number >= len(trace.calls), True
+            rows.append((call.started, usage, bill, unrecorded, unrecorded_usd, call.specialists_usd, *flags))
+            names.append(model.name if model else call.model or "(no model named)")
+            keys.append(_key(call, usage, trace.timed, alike))
+        without = sum(call.usage is None for call in trace.calls)
+        return Priced(trace.name, np.array(rows, ROW), names, keys, lost, without, trace.cache_recorded)
+
+    def _find(self, call: Call) -> Model | None:
+        date = call.started if call.started >= EARLIEST_DATE else None
+        with suppress(UnknownModelError):
+            return find_model(self.model or call.model, self.overrides, date)
+        return None
+
+
+def _key(call: Call, usage: Usage, timed: bool, alike: Counter[str]) -> bytes:
+    # Scrubbers and some gateways give unrelated calls one id, hence the prompt's size.
+    if call.id and "redacted" not in call.id.lower():
+        return digest_of(f"{call.id} {usage.prompt}".encode(errors="replace"))
+    if not timed:
+        return b""
+    # Rows that look alike within a file are separate calls. Another file's are copies of them.
+    look = f"{call.started} {call.model} {tuple(usage)}"
+    alike[look] += 1
+    return digest_of(f"{look} {alike[look]}".encode(errors="replace"))
