@@ -45,7 +45,7 @@ def interactive(run: Runner, model: str) -> Rows:
     found = run(INTERACTIVE, model, [PLANNER, HINDSIGHT, SWEEP, *variants("cache-only", model), *peers])
     planner, plain, best = (found[each][:, COST] for each in (PLANNER, CACHE_ONLY, HINDSIGHT))
     one = found[SWEEP][:, [setting.cold_threshold is None for setting in YARDSTICKS]]
-    fixed, two = held_out(one, one), held_out(found[SWEEP], found[SWEEP])
+    fixed, two = held_out(one), held_out(found[SWEEP])
     best_peer = _cheapest(found, peers)
 
     yield "conversations; cache-only", f"{len(plain)}; ${plain.sum():,.0f}"

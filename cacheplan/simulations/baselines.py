@@ -22,6 +22,7 @@ from cacheplan.planner.idle import IdleAction
 from cacheplan.providers.blocks import Kind
 
 MIN_REMOVED_TOKENS = 2000
+CLAUDE_CODE_RESERVE_TOKENS = 33_000
 
 
 def is_cold(rules: CacheRules, idle_seconds: float, long: bool) -> bool:
@@ -158,7 +159,11 @@ class ClaudeCode(_Windowed):
     route = "cached"
 
     def edit(self, situation: Situation) -> Edit | None:
-        return self.summary(situation) if situation.size >= self.window_of(situation) - 33_000 else None
+        return (
+            self.summary(situation)
+            if situation.size >= self.window_of(situation) - CLAUDE_CODE_RESERVE_TOKENS
+            else None
+        )
 
 
 class Pi(_Windowed):

@@ -32,13 +32,13 @@ def resampled_totals(values: Array) -> Array:
     return np.array([values.sum(axis=0), *(times @ values for times in draws)])
 
 
-def held_out_choices(costs: Array) -> Array:
-    """From costs by conversation and setting: for each conversation, the setting that is best on the other folds."""
+def best_by_fold(costs: Array) -> Array:
+    """From costs by conversation and setting: for each fold, the setting that is best on the others."""
     folds = np.arange(len(costs)) % FOLDS
-    best = [costs[folds != fold].sum(axis=0).argmin() for fold in range(FOLDS)]
-    return np.array(best)[folds]
+    return np.array([costs[folds != fold].sum(axis=0).argmin() for fold in range(FOLDS)])
 
 
-def held_out(values: Array, costs: Array) -> Array:
-    """Each conversation's value under the setting that the other folds' costs chose."""
-    return np.asarray(values[np.arange(len(costs)), held_out_choices(costs)])
+def held_out(costs: Array) -> Array:
+    """Each conversation's cost under the setting that the other folds chose."""
+    rows = np.arange(len(costs))
+    return np.asarray(costs[rows, best_by_fold(costs)[rows % FOLDS]])

@@ -1,0 +1,233 @@
+"""Finds the summarization threshold, tokens kept and cache lifetime that would have made some logs cheapest."""
+
+import heapq
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from math import inf
+from random import Random
+from typing import TypeVar
+
+import numpy as np
+
+from cacheplan.cost_models.loss import loss_at
+from cacheplan.errors import LogError
+from cacheplan.planner.settings import SettingsSource, load_settings
+from cacheplan.simulations.fitting import fit_forecast
+from cacheplan.simulations.logs import Logs, Progress
+from cacheplan.simulations.outline import Array, Outline, outline_of
+from cacheplan.simulations.parallel import Workers
+from cacheplan.simulations.readers import Paths
+from cacheplan.simulations.ready_settings import for_other_tools, planner_toml
+from cacheplan.simulations.repeats import without_repeats
+from cacheplan.simulations.replay import Scenario, replay
+from cacheplan.simulations.simulate import _replayable
+from cacheplan.simulations.sweep import Setting, Sweep, Swept
+from cacheplan.simulations.trace import Trace
+from cacheplan.simulations.tuning import Advice, Curve, Flip, PlannerGain, Tuning, Verdict
+from cacheplan.simulations.validation import FOLDS, Estimate, best_by_fold, held_out, resampled_totals
+from cacheplan.simulations.what_if import priced, scenario_for
+
+MIN_CONVERSATIONS = 10
+MIN_SAVING = 0.01
+PLANNER_SAMPLE_CALLS = 10_000
+"""The planner is replayed call by call, so on large logs it gets a random sample of conversations."""
+_PLANNER_SHARD_CALLS = 5000
+_SWEEP_SHARD_CALLS = 1000
+_TINY_CALLS = 3000
+_GROUPS = 400 * FOLDS
+"""Conversations are dealt into at most this many groups, which bounds the table of costs."""
+_MORE_KEPT = (0, 10_000, 20_000, 40_000, 60_000, 100_000)
+_ROOM = np.geomspace(900_000, 15_000, 60).round(-3)
+_LOSSES = [loss_at(step / 100) for step in range(101)]
+
+Item = TypeVar("Item")
+
+
+def grid_above(floor: int) -> list[Setting]:
+    """The first is `cache-only`, and gentler settings come before harsher ones, so that they win ties."""
+    return [
+        Setting(floor + more + float(room), floor + more, long)
+        for long in (False, True)
+        for room in (inf, *_ROOM)
+        for more in _MORE_KEPT
+    ]
+
+
+def tune(
+    paths: Paths,
+    *,
+    settings: SettingsSource = None,
+    model: str | None = None,
+    keep_tokens: int | None = None,
+    loss: str | None = None,
+    workers: int | None = None,
+    dask: str | None = None,
+    progress: Progress | None = None,
+) -> Tuning:
+    """`keep_tokens` is the floor: no setting keeps fewer of the latest tokens verbatim."""
+    if keep_tokens is not None:
+        settings = dict(load_settings(settings)) | {"keep_tokens": keep_tokens}
+    scenario = scenario_for(settings, model, None, "same", loss, None)
+    grid, report = grid_above(scenario.settings.keep_tokens), progress or (lambda done, total: None)
+    with Workers(workers, dask) as pool:
+        logs, corpus = Logs(paths, pool, lambda done, total: report(0.2 * done / total, 1)), _Corpus()
+        forecast = fit_forecast(corpus.gather(logs, scenario), scenario.settings.forecast)
+        count = len(corpus.outlines)
+        if not count:
+            raise LogError("the logs hold no calls to replay")
+
+        costs, summaries = np.zeros((min(count, _GROUPS), len(grid))), np.zeros(len(grid))
+        sample, sampled_costs = corpus.sample(), []
+        for number, swept in enumerate(corpus.swept(Sweep(grid, scenario), pool)):
+            costs[number % _GROUPS] += swept.cost_usd
+            summaries += swept.summaries
+            if number in sample:
+                sampled_costs.append(swept.cost_usd)
+            report(0.2 + 0.4 * number / count, 1)
+        totals = costs.sum(axis=0)
+        best = int(totals.argmin())
+        (summarizing,) = (np.isfinite([one.threshold for one in grid]) & (summaries > 0)).nonzero()
+        contender = grid[summarizing[totals[summarizing].argmin()]] if len(summarizing) else None
+        uncached_usd, flip = _stress(grid[best], contender, corpus, scenario, pool)
+        report(0.7, 1)
+
+        choices = best_by_fold(costs)
+        fixed = np.array([row[choices[number % FOLDS]] for number, row in zip(sample, sampled_costs, strict=True)])
+        shards = _shards(sample.values(), (len(trace.calls) for trace in sample.values()), _PLANNER_SHARD_CALLS)
+        planned = np.concatenate(list(pool.map(partial(_planner_costs, scenario), shards, corpus.tiny)))
+
+    saving = _saving(held_out(costs), costs[:, 0])
+    verdict: Verdict = "gain" if saving.low > 0 and saving.value >= MIN_SAVING else "no-gain"
+    if count < MIN_CONVERSATIONS:
+        verdict = "too-little-data"
+    resampled = np.array([grid[each].threshold for each in resampled_totals(costs).argmin(axis=1)])
+    low, high = np.quantile(resampled, [0.025, 0.975], method="inverted_cdf")
+    advice = Advice(
+        _tokens(grid[best].threshold),
+        grid[best].keep_tokens,
+        "long" if grid[best].long else "short",
+        float(totals[best]),
+        float(summaries[best] / count),
+        (_tokens(low), _tokens(high)),
+        uncached_usd,
+    )
+    others = for_other_tools(advice) if best and verdict != "no-gain" else {}
+    models = [scenario.model_for(name) for name in {outline.model for outline in corpus.outlines}]
+    lifetimes = {"short": False} | ({"long": True} if any(map(scenario.offers_long_lifetime, models)) else {})
+    return Tuning(
+        verdict=verdict,
+        advice=advice,
+        held_out_saving=saving,
+        cache_only_usd=float(totals[0]),
+        flip=flip,
+        planner=PlannerGain(_saving(planned, fixed), len(sample)),
+        ready_settings={"cacheplan": planner_toml(scenario.settings, forecast), **others},
+        curves={name: _curve(grid, totals, advice.keep_tokens, long) for name, long in lifetimes.items()},
+        loss=scenario.loss,
+        settings_swept=len(grid),
+        conversations=count,
+        calls=corpus.calls,
+        models=sorted({each.name for each in models}),
+        untimed_conversations=corpus.untimed,
+        skipped_lines=logs.skipped_lines,
+        unreadable=logs.unreadable,
+    )
+
+
+@dataclass
+class _Corpus:
+    """Every conversation's outline, and the text of only a sample."""
+
+    outlines: list[Outline] = field(default_factory=list)
+    calls: int = 0
+    untimed: int = 0
+    _drawn: list[tuple[float, int, Trace]] = field(default_factory=list)
+
+    @property
+    def tiny(self) -> bool:
+        return self.calls < _TINY_CALLS
+
+    def gather(self, logs: Logs, scenario: Scenario) -> Iterator[Trace]:
+        seen: set[Hashable] = set()
+        random, drawn_calls, least = Random(0), 0, 0.0
+        for _, logged in logs.map(_replayable):
+            traces = [new for trace in logged if (new := without_repeats(trace, seen)).calls]
+            priced(scenario, traces, {})
+            for trace in traces:
+                if (lot := random.random()) > least:
+                    heapq.heappush(self._drawn, (lot, len(self.outlines), trace))
+                    drawn_calls += len(trace.calls)
+                while drawn_calls > PLANNER_SAMPLE_CALLS and len(self._drawn) > MIN_CONVERSATIONS:
+                    least, _, dropped = heapq.heappop(self._drawn)
+                    drawn_calls -= len(dropped.calls)
+                self.outlines.append(outline_of(trace))
+                self.calls += len(trace.calls)
+                self.untimed += not trace.timed
+                yield trace
+
+    def sample(self) -> dict[int, Trace]:
+        """By number, ascending."""
+        return dict(sorted((number, trace) for _, number, trace in self._drawn))
+
+    def swept(self, sweep: Sweep, pool: Workers) -> Iterator[Swept]:
+        shards = _shards(self.outlines, (len(outline.tokens) for outline in self.outlines), _SWEEP_SHARD_CALLS)
+        for answers in pool.map(partial(_sweep_all, sweep), shards, self.tiny):
+            yield from answers
+
+
+def _stress(
+    advised: Setting, contender: Setting | None, corpus: _Corpus, scenario: Scenario, pool: Workers
+) -> tuple[float, Flip | None]:
+    """The cost of the advice with uncached summaries, and the loss at which the contender stops paying."""
+    grid = [advised._replace(fresh_only=True)]
+    if contender:
+        never = Setting(inf, scenario.settings.keep_tokens)
+        grid += [one._replace(loss=loss) for loss in _LOSSES for one in (contender, never, never._replace(long=True))]
+    totals = np.zeros(len(grid))
+    for swept in corpus.swept(Sweep(grid, scenario), pool):
+        totals += swept.cost_usd
+    if contender is None:
+        return float(totals[0]), None
+    by_loss = zip(_LOSSES, totals[1:].reshape(-1, 3), strict=True)
+    flips_at = next((loss for loss, costs in by_loss if costs[0] >= costs[1:].min()), (None, None))
+    return float(totals[0]), Flip(int(contender.threshold), *flips_at)
+
+
+def _shards(items: Iterable[Item], calls: Iterable[int], size: int) -> Iterator[list[Item]]:
+    """The size is fixed, so that any workers give one result."""
+    shard, total = [], 0
+    for item, more in zip(items, calls, strict=True):
+        shard.append(item)
+        if (total := total + more) >= size:
+            yield shard
+            shard, total = [], 0
+    if shard:
+        yield shard
+
+
+def _sweep_all(sweep: Sweep, outlines: list[Outline]) -> list[Swept]:
+    return list(map(sweep, outlines))
+
+
+def _planner_costs(scenario: Scenario, traces: list[Trace]) -> list[float]:
+    """It starts from the forecast that it was given, not from one fitted on these conversations."""
+    return [result.cost_usd for result in replay(traces, scenario)]
+
+
+def _saving(costs: Array, without: Array) -> Estimate:
+    saved, whole = resampled_totals(without - costs), resampled_totals(without)
+    return Estimate.of(np.divide(saved, whole, out=np.zeros_like(saved), where=whole > 0))
+
+
+def _curve(grid: Sequence[Setting], totals: Array, keep_tokens: int, long: bool) -> Curve:
+    points = sorted(
+        (int(one.threshold), float(cost))
+        for one, cost in zip(grid, totals, strict=True)
+        if (one.keep_tokens, one.long) == (keep_tokens, long) and one.threshold < inf
+    )
+    return Curve([threshold for threshold, _ in points], [cost for _, cost in points])
+
+
+def _tokens(threshold: float) -> int | None:
+    return None if threshold == inf else int(threshold)

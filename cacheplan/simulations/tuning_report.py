@@ -1,0 +1,114 @@
+"""A tuning in words and charts, for the terminal and the page."""
+
+from cacheplan.simulations.display import counted, percent, usd
+from cacheplan.simulations.report import Page
+from cacheplan.simulations.tune import MIN_CONVERSATIONS
+from cacheplan.simulations.tuning import Flip, Tuning
+from cacheplan.simulations.validation import Estimate
+
+PLACES = {
+    "cacheplan": 'cacheplan: save as cacheplan.toml, for Planner(settings="cacheplan.toml")',
+    "langchain": "LangChain: in create_agent(middleware=[...])",
+    "deepagents": "Deep Agents: in create_deep_agent(middleware=[...]), with its own SummarizationMiddleware",
+    "claude-code": "Claude Code: in settings.json",
+    "codex": "Codex: in config.toml",
+    "anthropic": "Anthropic: arguments of beta.messages.create",
+    "openai": "OpenAI: an argument of responses.create",
+}
+
+
+def source(tuning: Tuning) -> str:
+    models = ", ".join(tuning.models) if len(tuning.models) <= 4 else counted(len(tuning.models), "model")
+    size = f"{counted(tuning.calls, 'call')} in {counted(tuning.conversations, 'conversation')}"
+    return f"{tuning.settings_swept} settings simulated on {size}, on {models}."
+
+
+def findings(tuning: Tuning) -> list[str]:
+    advice, saving = tuning.advice, _interval(tuning.held_out_saving)
+    when = f"summarize at {advice.threshold:,} tokens" if advice.threshold else "summarize only when the window is full"
+    rule = f"{when}, keep the latest {advice.keep_tokens:,} tokens, and use the {advice.lifetime} cache lifetime"
+    cost = f"That costs {usd(advice.cost_usd)}, against {usd(tuning.cache_only_usd)} with caching only."
+    if tuning.verdict == "too-little-data":
+        return [
+            f"Too little data: validation needs {MIN_CONVERSATIONS} conversations. Treat what follows as a hint.",
+            f"Cheapest on these logs: {rule}. {cost}",
+        ]
+    if tuning.verdict == "no-gain":
+        lines = [
+            f"No gain: no setting is clearly cheaper than caching only, which costs {usd(tuning.cache_only_usd)}.",
+            f"On conversations that it was not fitted on, the best saves {saving}.",
+        ]
+    else:
+        lines = [f"Advice: {rule}.", cost, f"On conversations that it was not fitted on, the advice saves {saving}."]
+        if advice.threshold:
+            low, high = (f"{end:,} tokens" if end else "the window" for end in advice.threshold_interval)
+            lines += [
+                f"The best threshold lies between {low} and {high}.",
+                f"It makes {advice.summaries_per_conversation:.1f} summaries a conversation. Where they cannot read "
+                f"the cache, as in LangChain, the cost is {usd(advice.uncached_summaries_cost_usd)}.",
+            ]
+    planner = tuning.planner
+    sampled = f", on a sample of {planner.conversations:,} conversations" * (
+        planner.conversations < tuning.conversations
+    )
+    return [
+        *lines,
+        _flip(tuning.flip),
+        f"Over the best fixed threshold, the planner saves {_interval(planner.saving)}{sampled}.",
+    ]
+
+
+def notes(tuning: Tuning) -> list[str]:
+    share, calls = tuning.loss
+    lines = [
+        f"Costs are simulated. Loss is assumed: {share:.0%} of removed tokens are fetched again, with {calls:g} extra "
+        "calls per 1,000 removed. The quality of the agent's work is not measured.",
+        "Caching only means the short lifetime and no summaries, which may cost more than what you run today.",
+    ]
+    if len(tuning.models) > 1:
+        lines.append("One setting is fitted to all these models. Tune each application's logs apart for a closer fit.")
+    if tuning.untimed_conversations:
+        lines.append(f"Pauses are assumed in {counted(tuning.untimed_conversations, 'conversation')} without times.")
+    if tuning.skipped_lines:
+        lines.append(f"Skipped as torn or unknown: {counted(tuning.skipped_lines, 'line')}.")
+    if tuning.unreadable:
+        lines.append(f"Left out as unreadable: {counted(len(tuning.unreadable), 'file')}.")
+    return lines
+
+
+def page(tuning: Tuning) -> Page:
+    report = Page("cacheplan tune", source(tuning))
+    figures = {"cache-only": usd(tuning.cache_only_usd), "cheapest setting": usd(tuning.advice.cost_usd)}
+    if tuning.verdict != "too-little-data":
+        figures["simulated saving, held out"] = percent(tuning.held_out_saving.value)
+        figures["planner's further saving"] = percent(tuning.planner.saving.value)
+    report.headline(figures)
+    report.section("Findings")
+    for line in (*findings(tuning), *notes(tuning), *tuning.unreadable):
+        report.paragraph(line)
+    report.section("Cost against threshold", f"With the latest {tuning.advice.keep_tokens:,} tokens kept.")
+    series = {f"{name} lifetime": (curve.thresholds, curve.cost_usd) for name, curve in tuning.curves.items()}
+    report.lines(series, "Threshold, tokens", "USD", {"cache-only": tuning.cache_only_usd}, log_x=True)
+    report.section("Settings")
+    for tool, text in reversed(tuning.ready_settings.items()):
+        report.paragraph(PLACES[tool])
+        report.code(text)
+    return report
+
+
+def _flip(flip: Flip | None) -> str:
+    if flip is None:
+        return "No conversation is long enough to summarize."
+    subject = f"Summarizing at {flip.threshold:,} tokens"
+    if flip.refetched_share is None:
+        return f"{subject} pays even if all that it removes is fetched again."
+    if not flip.refetched_share:
+        return f"{subject} does not pay even if nothing is fetched again."
+    return (
+        f"{subject} stops paying once {flip.refetched_share:.0%} of removed tokens are fetched again, "
+        f"with {flip.extra_calls_per_1k:.2f} extra calls per 1,000 removed."
+    )
+
+
+def _interval(share: Estimate) -> str:
+    return f"{percent(share.value)} (95% interval: {percent(share.low)} to {percent(share.high)})"
