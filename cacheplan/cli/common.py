@@ -30,8 +30,7 @@ class _File(click.ParamType[Path]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
         path = Path(value).expanduser()
-        seen = ctx.meta.setdefault(__name__, ([], [])) if ctx else ([], [])
-        inputs, outputs = seen
+        inputs, outputs = (ctx.meta if ctx else {}).setdefault(__name__, ([], []))
         if self.written:
             _check_writable(path)
             if any(path.resolve() == other.resolve() for other in outputs):
@@ -40,7 +39,7 @@ class _File(click.ParamType[Path]):
         else:
             path.stat()
             _check_apart(outputs, [path])
-        seen[self.written].append(path)
+        (outputs if self.written else inputs).append(path)
         return path
 
 

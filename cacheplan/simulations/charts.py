@@ -43,7 +43,7 @@ def bar_chart(labels: Sequence[str], parts: Mapping[str, Sequence[float]], axis:
         barmode="relative",
         hovermode="y unified",
         showlegend=len(parts) > 1,
-        height=110 + 34 * len(labels),
+        height=max(110 + 34 * len(labels), 280),
     )
 
 
@@ -129,7 +129,7 @@ def _pauses(calls: Sequence[tuple[float, Usage, str]]) -> list[Figure]:
 
 def _figure(data: list[Any], x: Figure, y: Figure, **layout: Any) -> Figure:
     common = {
-        "height": 330,
+        "height": 300,
         "margin": {"t": 36, "r": 16, "b": 44, "l": 56},
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": "#1f2933"},
         "colorway": _COLOURS,

@@ -12,12 +12,14 @@ from cacheplan.planner.decision import Policy
 from cacheplan.planner.settings import SettingsSource
 from cacheplan.simulations.baselines import policy_named
 from cacheplan.simulations.logs import Logs, Progress
+from cacheplan.simulations.outline import outline_of
 from cacheplan.simulations.parallel import Workers
 from cacheplan.simulations.readers import Log, Paths
 from cacheplan.simulations.repeats import without_repeats
 from cacheplan.simulations.replay import Result, Scenario, replay
 from cacheplan.simulations.report import MAX_TIMELINES
-from cacheplan.simulations.simulation import BASELINE, Simulation
+from cacheplan.simulations.simulation import ASSUMED_MODEL, BASELINE, Simulation
+from cacheplan.simulations.sweep import Setting, Sweep
 from cacheplan.simulations.trace import Trace
 from cacheplan.simulations.what_if import Lifetime, priced, scenario_for
 from cacheplan.simulations.workloads import Workload, generate
@@ -27,6 +29,7 @@ SHARD_CALLS = 5000
 """The planner learns across the conversations of a shard. The size is fixed, so that any workers give one result."""
 _TINY_CALLS = 6000
 """Summed over the policies."""
+_CHARTED_THRESHOLDS = (*range(40_000, 200_000, 10_000), *range(200_000, 500_001, 50_000))
 
 
 class _Shard(NamedTuple):
@@ -91,6 +94,8 @@ def simulate(
         for shard in shards:
             world = priced(scenario, shard.traces, prices or {})
             found.models.update(world.model_of(trace).name for trace in shard.traces)
+            if charts:
+                _add_threshold_costs(found.cost_by_threshold, shard.traces, world, lifetime == "long")
             for number, (name, policy) in enumerate(factories.items(), 1):
                 done = shard.starts + (shard.ends - shard.starts) * number / len(factories)
                 yield _Job(shard.traces, world, name, policy, done)
@@ -126,6 +131,11 @@ def _logged(logs: Logs, found: Simulation) -> Iterator[list[Trace]]:
             found.side_calls += len(trace.side_calls)
             found.untimed_conversations += bool(trace.calls) and not trace.timed
             found.long_lifetime_calls += sum(bool(call.usage and call.usage.write_long) for call in trace.calls)
+            if not found.scenario.model and not any(call.model for call in trace.calls):
+                found.assumed_model_calls += len(trace.calls)
+            named = next((call.model for call in trace.calls if call.model), ASSUMED_MODEL)
+            for call in trace.calls:
+                call.model = call.model or named
         yield [trace for trace in traces if trace.calls]
     found.skipped_lines, found.unreadable = logs.skipped_lines, logs.unreadable
 
@@ -154,6 +164,13 @@ def _shards(batches: Iterable[list[Trace]], count: int) -> Iterator[_Shard]:
 
 def _run(job: _Job) -> tuple[str, list[Result], float]:
     return job.name, list(replay(job.traces, job.scenario, job.policy)), job.done
+
+
+def _add_threshold_costs(costs: dict[float, float], traces: list[Trace], scenario: Scenario, long: bool) -> None:
+    sweep = Sweep([Setting(tokens, scenario.settings.keep_tokens, long) for tokens in _CHARTED_THRESHOLDS], scenario)
+    for trace in traces:
+        for tokens, cost_usd in zip(_CHARTED_THRESHOLDS, sweep(outline_of(trace)).cost_usd, strict=True):
+            costs[tokens] = costs.get(tokens, 0.0) + float(cost_usd)
 
 
 def _keep_longest_timelines(results: list[Result]) -> list[Result]:

@@ -8,6 +8,8 @@ from cacheplan.simulations.replay import Result, Scenario
 from cacheplan.simulations.workloads import Workload
 
 BASELINE = "cache-only"
+ASSUMED_MODEL: str = Workload.model_fields["model"].default
+"""For a log that names none."""
 COSTS = ("input_usd", "reads_usd", "writes_usd", "output_usd", "specialists_usd", "loss_usd", "idle_usd")
 
 
@@ -79,6 +81,7 @@ class Simulation:
     skipped_lines: int = 0
     unreadable: list[str] = field(default_factory=list)
     untimed_conversations: int = 0
+    assumed_model_calls: int = 0
     repeated_calls: int = 0
     side_calls: int = 0
     long_lifetime_calls: int = 0
@@ -105,7 +108,7 @@ class Simulation:
             "what_if": self.what_if,
             "loss": self.scenario.loss._asdict(),
             "models": sorted(self.models),
-            **{name: getattr(self, name) for name in (*counts, "repeated_calls", "side_calls")},
+            **{name: getattr(self, name) for name in (*counts, "assumed_model_calls", "repeated_calls", "side_calls")},
             "policies": {name: totals.as_dict() for name, totals in self.policies.items()},
         }
 

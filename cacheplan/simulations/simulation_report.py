@@ -5,7 +5,7 @@ from dataclasses import fields
 
 from cacheplan.simulations.display import counted, percent, usd
 from cacheplan.simulations.report import Page, Table, Timeline
-from cacheplan.simulations.simulation import BASELINE, COSTS, Simulation, Totals
+from cacheplan.simulations.simulation import ASSUMED_MODEL, BASELINE, COSTS, Simulation, Totals
 
 _NAMED_MODELS = 4
 
@@ -45,6 +45,8 @@ def notes(simulation: Simulation) -> list[str]:
             f"The logs use the long cache lifetime in {counted(simulation.long_lifetime_calls, 'call')}, "
             f"but {BASELINE} uses the short one. Compare with --lifetime long."
         )
+    if calls := simulation.assumed_model_calls:
+        lines.append(f"No model is logged for {counted(calls, 'call')}; {ASSUMED_MODEL} is assumed. See --model.")
     if any(totals.cost_per_success_usd for totals in simulation.policies.values()):
         lines.append("Cost per success assumes that edits leave the logged outcomes unchanged.")
     counts = {
@@ -109,13 +111,16 @@ def page(simulation: Simulation) -> Page:
             "facts kept": percent(policies[name].facts_kept_share),
         }
     )
-    report.section("Cost by policy", "Simulated, at today's prices.", half=True)
+    note = "Simulated, at today's prices."
+    if name != "no-cache" and (uncached := policies.pop("no-cache", None)):  # it would flatten every other bar
+        note += f" Off the charts: no-cache, {usd(uncached.cost_usd)}."
+    report.section("Cost by policy", note, half=True)
     costs = {part: [getattr(totals, f"{part}_usd") for totals in policies.values()] for part in _parts(simulation)}
     report.bars(list(policies), costs)
     if curve := simulation.cost_by_threshold:
         report.section("Cost against threshold", "Summarizing whenever the prompt reaches a fixed size.", half=True)
         levels = {each: policies[each].cost_usd for each in (name, BASELINE)}
-        report.lines({"threshold": (list(curve), list(curve.values()))}, "Threshold, tokens", "USD", levels, log_x=True)
+        report.lines({"threshold": (list(curve), list(curve.values()))}, "Threshold, tokens", "USD", levels)
     _add_timelines(report, simulation, name)
     report.section(
         "Cost against facts kept",
