@@ -23,7 +23,7 @@ _CACHES = {
     "self-hosted": rules.self_hosted,
 }
 # Bedrock ("us.anthropic.claude-x-v1:0"), Vertex ("claude-x@2025") and gateways ("openai/gpt-x") decorate names.
-_DECORATION = re.compile(r"^.*/|^(?:[a-z-]+\.)?anthropic\.|-v\d+(?::\d+)?$|@.*$|\[1m\]$")
+_DECORATION = re.compile(r"^(?:.*/)?(?:(?:[a-z-]+\.)?anthropic\.)?|-v\d+(?::\d+)?$|@.*$|\[1m\]$")
 _REGIONAL = re.compile(r"(?:^|/)(?!global)[a-z-]+\.anthropic\.")
 _REGIONAL_PREMIUM = 1.1
 

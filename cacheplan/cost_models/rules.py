@@ -54,12 +54,12 @@ def facts(name: str) -> dict[str, Any]:
     if name.startswith("gpt-") and _version(name) >= (5, 6):
         return {"cache": breakpoints(), "window": 1_050_000, "max_input": 922_000}
     if name.startswith("gpt-5") and (_version(name) < (5, 4) or re.search("mini|nano", name)):
-        return {"cache": automatic(), "window": 400_000, "max_input": 272_000}
+        return {"cache": automatic(), "window": 400_000, "max_input": 272_000, "keeps_thinking": False}
     if "gemini" in name:
         return {"cache": automatic(2048 if _version(name) < (3, 0) else 4096, 1), "window": 1_048_576}
     if "deepseek" in name:
         return {"cache": CacheRules("automatic", 64, ((6 * HOUR, 0.98),), step_tokens=64), "window": 1_000_000}
-    return {"cache": automatic(), "window": DEFAULT_WINDOW}
+    return {"cache": automatic(), "window": DEFAULT_WINDOW, "keeps_thinking": not name.startswith("gpt-")}
 
 
 def _claude(name: str) -> dict[str, Any]:

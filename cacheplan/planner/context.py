@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from cacheplan.cost_models.models import Model
 from cacheplan.planner.effects import Steps
-from cacheplan.planner.engine import Occasion
 from cacheplan.planner.history import History
 from cacheplan.planner.horizon import loss_cost
+from cacheplan.planner.occasion import Occasion
 from cacheplan.planner.prompt import short_hash
 from cacheplan.planner.protocols import CompressJob, Excerpt
 from cacheplan.planner.rewrite import Ledger, latest_question, run_compressor

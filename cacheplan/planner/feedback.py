@@ -10,6 +10,7 @@ from cacheplan.planner.experience import Experience
 # A short prompt is mostly the provider's own framing, which says little about how it counts our text.
 _PRIOR_TOKENS = 300
 _SCALES = (0.25, 6.0)
+_MOST_WITH_SERVER_TOOLS = 1.25
 
 
 def observe_call(outcome: Outcome, usage: Usage, experience: Experience) -> Steps[None]:
@@ -19,6 +20,8 @@ def observe_call(outcome: Outcome, usage: Usage, experience: Experience) -> Step
     scale = min(max((usage.prompt + _PRIOR_TOKENS * view.scale) / (estimate + _PRIOR_TOKENS), _SCALES[0]), _SCALES[1])
     if not view.prompt.editable:  # the provider may have shortened what it counted
         scale = max(scale, view.scale)
+    if view.prompt.server_tools:
+        scale = min(scale, _MOST_WITH_SERVER_TOOLS * view.prompt.model.token_scale)
     known.scale += (scale - known.scale) * 0.3 * estimate / (estimate + 10 * _PRIOR_TOKENS)
 
     marks = step.marks

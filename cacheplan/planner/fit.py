@@ -13,6 +13,18 @@ from cacheplan.providers.blocks import Kind
 # Well under the limit, so that the next call does not have to edit again.
 _GOALS = (0.8, 1.0)
 _MIN_CALLS_BETWEEN_PAID_SUMMARIES = 20
+# How far sizes can be off: those the provider has not yet counted, and the rest.
+_UNMEASURED_ERROR, _MEASURED_ERROR = 0.25, 0.02
+
+
+def safe_limit(view: View, window: float, measured: float) -> float:
+    """The window, less what our estimate of this request could be short by."""
+    if view.prompt.sizes_are_exact:
+        return window
+    size = view.size
+    limit = window / (1 + _MEASURED_ERROR + _UNMEASURED_ERROR * (1 - min(measured / max(size, 1), 1)))
+    # A margin that leaves no room for the newest turn would stop an edit that is needed to fit the window itself.
+    return min(max(limit, least_size(view) + 0.1 * window), window) if size > window else limit
 
 
 def fits(view: View, limit: float) -> bool:
@@ -100,7 +112,7 @@ def _drop_old_media(view: View, ledger: Ledger) -> Steps[View]:
     """Oldest first, down to half of the byte limit. The user's newest attachments are never dropped."""
     history, layout = view.prompt.history, view.layout
     newest = history.turn_ends[-1] if history.turn_ends else 0
-    sent = [i for i, block in enumerate(history.blocks) if block.media_bytes and not layout.hides(i)]
+    sent = [i for i, block in enumerate(history.blocks) if block.media_bytes and not layout.withholds(i)]
     excess = sum(history.blocks[index].media_bytes for index in sent) - view.prompt.max_bytes / 2
     budgets = {}
     for index in sent:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cacheplan.planner.decision import Option
 from cacheplan.planner.declare import VOLATILE
 from cacheplan.planner.experience import Sightings
 from cacheplan.planner.horizon import Lifetime
@@ -39,8 +40,8 @@ def throwaway_blocks(prompt: Prompt, step: Step) -> int:
     return 0
 
 
-def stable_end(prompt: Prompt, step: Step, changed_at: int | None) -> int:
-    if changed_at is not None and step.restless >= RESTLESS_CALLS:
+def stable_end(prompt: Prompt, step: Step, last: Step | None) -> int:
+    if last and step.restless >= RESTLESS_CALLS and (changed_at := first_changed(prompt, last)) is not None:
         return changed_at
     history = prompt.history
     end = len(history.blocks)
@@ -75,13 +76,24 @@ def shared_prefix(view: View, end: int, sightings: Sightings, now: float, learn:
     return shared
 
 
+def honouring_caller(options: Sequence[Option], prompt: Prompt) -> Sequence[Option]:
+    """A caller who keeps the latest turns for the long lifetime may know of pauses that no forecast does."""
+    turns = prompt.history.turns
+    latest = turns[-1] if turns else len(prompt.history.blocks)
+    if any(long and at >= latest for at, long in prompt.callers_marks.items()):
+        return [option for option in options if option.lifetime == Lifetime.LONG] or options
+    return options
+
+
 def place(
     view: View, end: int, lifetime: Lifetime, cached_at: Sequence[int], shared: tuple[int, bool] | None, opening: bool
 ) -> list[tuple[int, Point]]:
     """Ascending. The point to read is always marked, so no provider's lookback limit matters."""
     prompt = view.prompt
     anchor, callers = view.anchor, sorted((at for at in prompt.callers_marks if at <= end), reverse=True)
-    wanted = [*cached_at[-1:], *([shared[0]] if shared else ())]
+    # What the caller marks before the first reply is there for other conversations to read.
+    first_turn = prompt.history.turns[0] if prompt.history.turns else end
+    wanted = [*cached_at[-1:], *(at for at in callers if at <= first_turn), *([shared[0]] if shared else ())]
     if lifetime != Lifetime.NONE:
         # A spare marker before an opening's last block lets another question about the same document read it.
         wanted = [end, *wanted, anchor, view.layout.frontier, *callers, *([end - 1] if opening else ())]
@@ -90,11 +102,9 @@ def place(
         wanted += [anchor] if wanted and anchor < max(wanted) else []
 
     long_to = end if lifetime == Lifetime.LONG else anchor if lifetime == Lifetime.HEAD_LONG else None
-    if long_to is None and prompt.long_lifetime:
-        asked = [at for at in callers if at <= 0 and prompt.callers_marks[at]] + (
-            [shared[0]] if shared and shared[1] else []
-        )
-        long_to = max(asked, default=None)
+    if prompt.long_lifetime:
+        asked = [at for at in callers if prompt.callers_marks[at]] + ([shared[0]] if shared and shared[1] else [])
+        long_to = max(asked if long_to is None else [*asked, long_to], default=None)
 
     least = prompt.model.cache.min_tokens * _MINIMUM_MARGIN
     automatic = prompt.model.cache.kind == "automatic"

@@ -86,14 +86,22 @@ def save_step(step: Step, prompt: Prompt, overwrite: bool) -> Steps[tuple[str, S
     return key, first or step
 
 
-def note_key(prompt: Prompt, end: int) -> str:
+def save_note(prompt: Prompt, past: Past) -> Steps[None]:
+    key = _note_key(prompt, len(prompt.history.blocks))
+    first = yield Save(key, Note(prompt.note), if_absent=True)
+    sent_without = past.same_request and past.step is not None and past.step.noted_from is None
+    if sent_without or (first is not None and first.text != prompt.note):
+        yield Save(key, Note("", contested=True))
+
+
+def _note_key(prompt: Prompt, end: int) -> str:
     return f"note:{prompt.head.digest}:{prompt.history.chain[end]}"
 
 
 def load_notes(prompt: Prompt, since: int) -> Steps[dict[int, str] | None]:
-    """By position, the volatile notes of the requests that ended from `since` on. None if one is lost."""
+    """By position, the volatile notes of the requests that ended from `since` on. None if one is unknown."""
     ends = [end for end in prompt.history.turns if end >= since]
-    records: list[Note | None] = (yield Load([note_key(prompt, end) for end in ends])) if ends else []
-    if None in records:
+    records: list[Note | None] = (yield Load([_note_key(prompt, end) for end in ends])) if ends else []
+    if any(note is None or note.contested for note in records):
         return None
     return {end: note.text for end, note in zip(ends, records, strict=True) if note and note.text}

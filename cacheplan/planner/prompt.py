@@ -56,6 +56,10 @@ class Prompt:
     """By position, whether the caller's own marker there was long-lived."""
     note: str = ""
     """Declared volatile text, lifted out of the system prompt."""
+    invites_edits: bool = False
+    """The head has compressible context or a `compression_query`, by which even a short conversation is changed."""
+    server_tools: bool = False
+    """The provider may run tools, and add their passes to the usage that it reports."""
     tail_tokens: float = 0.0
     """Of what is sent after the history."""
     queries: Mapping[str, str] = field(default_factory=dict)

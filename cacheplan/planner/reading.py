@@ -10,17 +10,17 @@ from cacheplan.cost_models.models import Model
 from cacheplan.errors import MalformedRequestError
 from cacheplan.planner.context import move_context
 from cacheplan.planner.declare import COMPRESSIBLE, VOLATILE, lift
-from cacheplan.planner.effects import Save, Steps
-from cacheplan.planner.engine import Occasion
+from cacheplan.planner.effects import Load, Save, Steps
 from cacheplan.planner.history import History
+from cacheplan.planner.occasion import Occasion
 from cacheplan.planner.prompt import Head, Prompt, short_hash
 from cacheplan.planner.rewrite import Ledger
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.snapshots import Snapshot, Snapshots, guard
 from cacheplan.planner.state import Note
 from cacheplan.providers.apis import read_message, read_tools
-from cacheplan.providers.blocks import Block, digest_of
-from cacheplan.providers.dialect import Dialect, Parts
+from cacheplan.providers.blocks import Block, Kind, digest_of
+from cacheplan.providers.dialect import Dialect, Parts, fields_of
 from cacheplan.providers.plain import Json, canonical, dig
 from cacheplan.providers.sizes import Sizer
 from cacheplan.providers.tokens import BackgroundCounter, estimate_tokens
@@ -35,6 +35,7 @@ class Tools(NamedTuple):
     blocks: list[Block]
     long: bool | None
     """The caller's marker, if there was one."""
+    takes_queries: bool
 
 
 class Opening(NamedTuple):
@@ -51,7 +52,8 @@ class Opening(NamedTuple):
 class KnownHead(NamedTuple):
     tools: Tools
     opening: Opening
-    parameters: tuple[dict[str, str], dict[str, str]]
+    parameters: tuple[dict[str, str], dict[str, str]] | None
+    """None when `head` lacks context that `opening` has."""
     head: Head
 
 
@@ -90,9 +92,11 @@ class RequestReader:
         ledger: Ledger,
     ) -> Steps[Source]:
         sizer = Sizer(self._exact if self._exact and model.name.startswith(("gpt-", "o")) else estimate_tokens, model)
+        fields = fields_of(request)
+        dialect.check_parameters(fields)
         tools, opening, messages = dialect.split(request)
         scope, offset = (tenant, dialect.api, dialect.host, model.name), dialect.history_offset(opening)
-        snapshot = self._snapshots.read(scope, messages, self._empty, dialect, sizer, offset)
+        snapshot = self._snapshots.read(scope, messages, self._empty, dialect, sizer, offset, not occasion.preview)
         history, earlier = snapshot.history, snapshot.head or self._last_heads.get(scope)
 
         # Volatile text can move only if a new message may follow the last one.
@@ -101,37 +105,34 @@ class RequestReader:
             and not history.blocks[-1].kind.from_model
             and (dialect.api != "anthropic" or snapshot.messages[-1]["role"] == "user")
         )
-        held = (
-            earlier.tools
-            if earlier and earlier.tools.given == tools and earlier.tools.kept == earlier.tools.plain
-            else None
-        )
-        held = held or (yield from _read_tools(tools, dialect, sizer, occasion.preview))
-        system = (
-            earlier.opening
-            if earlier and earlier.opening.given == (opening, movable) and earlier.opening.kept == earlier.opening.plain
-            else None
-        )
-        system = whole = system or _read_opening(opening, dialect, sizer, movable)
-        context = ""
+        if earlier and _still_holds(earlier.tools, tools):
+            held = earlier.tools
+        else:
+            held = yield from _read_tools(tools, dialect, sizer, occasion.preview)
+        if earlier and _still_holds(earlier.opening, (opening, movable)):
+            whole = earlier.opening
+        else:
+            whole = _read_opening(opening, dialect, sizer, movable)
+        system, context = whole, ""
         if system.compressible and movable:
             rest, spans = lift(system.plain, COMPRESSIBLE)
             if context := (yield from move_context(spans, history, model, bool(tools), occasion, ledger)):
                 system = _read_opening(rest, dialect, sizer, movable)._replace(volatile=system.volatile)
 
-        fields = {**request, **extra} if isinstance(extra := request.get("extra_body"), Mapping) else request
         parameters = _parameters(fields, dialect.prefix_parameters), _parameters(fields, dialect.message_parameters)
         same = earlier and earlier.tools is held and earlier.opening is system and earlier.parameters == parameters
         head = earlier.head if earlier and same else Head(model.name, [*held.blocks, *system.blocks], *parameters)
         previous = snapshot.head.head if snapshot.head else None
-        snapshot.head = self._last_heads[scope] = KnownHead(
-            held, whole, parameters if whole is system else ({}, {"": ""}), head
-        )
+        if not occasion.preview:
+            known = KnownHead(held, whole, parameters if whole is system else None, head)
+            snapshot.head = self._last_heads[scope] = known
 
         window = dialect.window(fields, model)
         reserve = dialect.output_reserve(fields) or min(_DEFAULT_OUTPUT_RESERVE, window // 8)
         fault = _fault(snapshot, dialect, offset)
         native = self._settings.native_edits
+        # A summary's instruction starts a user turn, at which some models drop the thinking that was cached.
+        instruction_strips = dialect.api == "anthropic" and not model.keeps_thinking and history.sums[-1].thinking > 0
         prompt = Prompt(
             model,
             head,
@@ -141,16 +142,27 @@ class RequestReader:
             max_bytes=dialect.max_bytes,
             long_lifetime=dialect.has_long_lifetime(model),
             editable=history.opaque is None and fault is None and not dialect.edited_by_server(fields),
-            shares_prefix=dialect.can_share_prefix(fields) if history.ends[-1] > 1000 else False,
-            compacts=native and dialect.compacts,
+            shares_prefix=history.ends[-1] > 1000 and not instruction_strips and dialect.can_share_prefix(fields),
+            # A system message has no legal place between a native summary and the turns that it keeps.
+            compacts=native and dialect.compacts and not system.volatile and not _has_system_turns(history, dialect),
             clears=native and dialect.clears,
             callers_marks=_callers_marks(fields, snapshot, held, system),
             note=system.volatile,
+            invites_edits=whole.compressible or held.takes_queries,
+            server_tools=dialect.has_server_tools(fields),
             tail_tokens=sizer.count(system.volatile + context) if system.volatile or context else 0.0,
         )
         return Source(
             request, dialect, Parts(held.plain, system.plain, snapshot.messages), prompt, context, previous, fault
         )
+
+
+def _still_holds(earlier: Tools | Opening, given: object) -> bool:
+    return bool(earlier.given == given and earlier.kept == earlier.plain)
+
+
+def _has_system_turns(history: History, dialect: Dialect) -> bool:
+    return dialect.api == "anthropic" and any(block.kind == Kind.SYSTEM for block in history.blocks)
 
 
 def _read_tools(tools: Sequence[Any], dialect: Dialect, sizer: Sizer, preview: bool) -> Steps[Tools]:
@@ -159,11 +171,12 @@ def _read_tools(tools: Sequence[Any], dialect: Dialect, sizer: Sizer, preview: b
     names = [digest_of(canonical(tool))[:6].hex() for tool in plain]
     if len(plain) > 1:
         key = f"tools:{short_hash(*sorted(names))}"
-        first = None if preview else (yield Save(key, Note(" ".join(names)), if_absent=True))
+        first = (yield Load([key]))[0] if preview else (yield Save(key, Note(" ".join(names)), if_absent=True))
         order = first.text.split() if first else names
         plain = [tool for _, tool in sorted(zip(names, plain, strict=True), key=lambda pair: order.index(pair[0]))]
     blocks = [dialect.tools_block(plain, sizer)] if plain else []
-    return Tools(guard(list(tools)), guard(plain), plain, blocks, markers.get(0))
+    takes_queries = any('"compression_query"' in block.text for block in blocks)
+    return Tools(guard(list(tools)), guard(plain), plain, blocks, markers.get(0), takes_queries)
 
 
 def _read_opening(opening: list[Any], dialect: Dialect, sizer: Sizer, movable: bool) -> Opening:
@@ -175,17 +188,14 @@ def _read_opening(opening: list[Any], dialect: Dialect, sizer: Sizer, movable: b
         return [read_message(dialect, message, i, sizer, places[i]) for i, message in enumerate(messages)]
 
     parsed = read(opening)
+    marked = [own.get(block.part) for _, some, own in parsed for block in some]
     spans: list[str] = []
     if movable and any(VOLATILE in block.text for _, blocks, _ in parsed for block in blocks):
         rest, spans = lift([plain for plain, _, _ in parsed], VOLATILE)
         parsed = read(rest)
     plain = [message for message, _, _ in parsed]
     blocks = [block for _, some, _ in parsed for block in some]
-    markers = {
-        at: parsed[block.message][2][block.part]
-        for at, block in enumerate(blocks)
-        if block.part in parsed[block.message][2]
-    }
+    markers = {min(at, len(blocks) - 1): long for at, long in enumerate(marked) if long is not None and blocks}
     compressible = any(COMPRESSIBLE in block.text for block in blocks)
     return Opening(
         guard((opening, movable)), guard(plain), plain, blocks, markers, "\n".join(spans).strip(), compressible

@@ -67,8 +67,9 @@ def _compress(edit: Edit, view: View, ledger: Ledger) -> Steps[View]:
             view, {i: history.stub_tokens(history.blocks[i].tokens) for i in worth}, "old", ledger
         )
     else:
-        text = "" if edit.route == "native" else "[cleared]"
-        stubs = {i: (text, max(history.blocks[i].tokens - 5, 0)) for i in indexes}
+        # The provider clears what it is sent, and that must stay as it was for thinking to stay valid.
+        texts = {i: layout.stubs.get(i, ("",))[0] if edit.route == "native" else "[cleared]" for i in indexes}
+        stubs = {i: (text, max(history.blocks[i].tokens - 5, 0)) for i, text in texts.items()}
     batch = _batch(view, edit.cut, ledger, sum(saved for _, saved in stubs.values()))
     if edit.route == "native":
         return _derived(
@@ -77,18 +78,20 @@ def _compress(edit: Edit, view: View, ledger: Ledger) -> Steps[View]:
     return with_stubs(view, stubs, edit.cut, **batch)
 
 
-def shrink_new_results(view: View, sent_to: int, ledger: Ledger) -> Steps[View]:
+def shrink_new_results(view: View, ledger: Ledger) -> Steps[View]:
     """Edits to results that have never been sent, which cost no cache."""
     prompt, history = view.prompt, view.prompt.history
+    if not history.turns or not (prompt.queries or history.referents or history.settings.shrink_on_entry):
+        return view
     stubs: dict[int, tuple[str, float]] = {}
-    for index in range(sent_to, len(history.blocks)):
+    for index in range(history.turns[-1], len(history.blocks)):
         block = history.blocks[index]
         if block.kind != Kind.RESULT or not block.replaceable or block.media_bytes or index in view.layout.stubs:
             continue
         if (referent := history.referents.get(index)) is not None and view.layout.hides(referent):
             original = history.blocks[referent]
             stubs[index] = (
-                f"{block.text}\n[The earlier result was removed, so here it is again.]\n{original.text}",
+                _storable(f"{block.text}\n[The earlier result was removed, so here it is again.]\n{original.text}"),
                 -original.tokens,
             )
         elif block.tokens < _MIN_SHRUNK_TOKENS or history.is_copied(index) or _was_removed(view, block):
@@ -97,7 +100,7 @@ def shrink_new_results(view: View, sent_to: int, ledger: Ledger) -> Steps[View]:
             stubs |= yield from shorten(view, {index: block.tokens * _RELEVANT_SHARE}, "relevant", ledger, query)
         elif history.settings.shrink_on_entry:
             stubs |= yield from shorten(view, {index: block.tokens}, "lossless", ledger)
-    return with_stubs(view, stubs, len(history.blocks)) if stubs else view
+    return with_stubs(view, stubs, max(stubs) + 1) if stubs else view
 
 
 def shorten(
@@ -159,8 +162,9 @@ def write_summary(edit: Edit, editor: Editor, ledger: Ledger) -> Steps[Layout | 
     end = editor.sent_to if route == "cached" else cut
     read = view.tokens(end) - (0 if on_prefix else view.tokens(view.anchor))
     replaced = view.tokens(cut) - view.tokens(view.anchor)
+    reads = [at for at in editor.cached_at if at <= end][-1:]
     try:
-        done = yield Summarize(job, route, view, end, [at for at in editor.cached_at if at <= end], read, editor.notes)
+        done = yield Summarize(job, route, view, end, reads, read, editor.notes)
         native = isinstance(done, NativeSummary)
         if not (done.messages if native else done.text.strip()):
             raise SpecialistError("the summary was empty", done.cost_usd)
@@ -190,13 +194,13 @@ def with_summary(view: View, written: Layout, copied: tuple[int, ...] | None, le
     start = 0 if written.native_summary else view.anchor
     if copied is None:
         referents = {referent for at, referent in history.referents.items() if referent < cut <= at}
-        dropped = {index for index in layout.stubs if history.blocks[index].media_bytes}
+        dropped = {i for i in range(start, cut) if history.blocks[i].media_bytes and layout.hides(i)}
         copied = tuple(i for i in range(start, cut) if (history.is_copied(i) and i not in dropped) or i in referents)
     kept = sum(history.blocks[index].tokens for index in copied) + SUMMARY_FRAME_TOKENS
     saves = history.ends[cut] - history.ends[start] - kept + written.summary_saves
     removed = (view.tokens(cut) - view.tokens(start)) / view.scale - kept + written.summary_saves
-    # Thinking before a native summary stays valid; after any other, the rest must go as well.
-    edited = view if written.native_summary else _without_bound_thinking(view)
+    # Only a native summary keeps later thinking valid, and only if the last one's copies are not taken from before it.
+    edited = view if written.native_summary and layout.copied_at <= cut else _without_bound_thinking(view)
     return _derived(
         edited,
         start,

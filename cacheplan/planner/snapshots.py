@@ -101,6 +101,7 @@ class Snapshots:
         dialect: Dialect,
         sizer: Sizer,
         offset: int,
+        keep: bool,
     ) -> Snapshot:
         """`scope` starts with the tenant. `offset` is the first message's place in the caller's list."""
         root = (*scope, _fingerprint(messages[0]) if messages else 0)
@@ -141,7 +142,8 @@ class Snapshots:
             added += blocks
         if added or diverged < len(old.messages):
             new.history = old.history.extended(added, old.first_block(diverged), dialect.results_come_first)
-        self._keep(root, new, old, messages, continues=diverged + _TIP_MESSAGES > len(old.messages))
+        if keep:
+            self._keep(root, new, old, messages, continues=diverged + _TIP_MESSAGES > len(old.messages))
         return new
 
     def forget(self, tenant: str) -> None:

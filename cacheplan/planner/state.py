@@ -64,6 +64,12 @@ class Layout:
     def hides(self, index: int) -> bool:
         return index in self.stubs or (self.start <= index < self.cut and index not in self.copied)
 
+    def withholds(self, index: int) -> bool:
+        """Hidden by us. What the provider clears is still sent."""
+        return (
+            bool(self.stubs[index][0]) or self.start <= index < self.cut if index in self.stubs else self.hides(index)
+        )
+
 
 class Mark(NamedTuple):
     position: int
@@ -91,6 +97,8 @@ class Step:
     scale: float
     measured: float = 0.0
     """The last prompt size that the provider reported."""
+    limit: float | None = None
+    """What fits, where the provider has refused this conversation for its size."""
     layout: str = ""
     thinking_from: int = 0
     """Bound thinking before this position is dropped."""
@@ -121,6 +129,8 @@ class Step:
 @dataclass(frozen=True, slots=True)
 class Note:
     text: str
+    contested: bool = False
+    """Requests that are otherwise the same carried different notes, so nobody can say whose this is."""
     kind: Literal["note"] = "note"
 
 

@@ -32,7 +32,7 @@ class View:
         if media < self.prompt.max_bytes / 2:
             return False
         hidden = sum(
-            block.media_bytes for i, block in enumerate(history.blocks) if block.media_bytes and layout.hides(i)
+            block.media_bytes for i, block in enumerate(history.blocks) if block.media_bytes and layout.withholds(i)
         )
         return media - hidden + self.size * _BYTES_PER_TOKEN > self.prompt.max_bytes * 0.95
 
@@ -81,6 +81,8 @@ class View:
     def anchor(self) -> int:
         """The first position that caches the whole head, and that no edit changes."""
         head, history = self.prompt.head.blocks, self.prompt.history
+        if self.layout.cut:
+            return self.layout.start
         if not head or head[-1].markable:
             return 0
         return history.cuts[0] if history.cuts else len(history.blocks)

@@ -10,8 +10,8 @@ from cacheplan.cost_models.models import Model
 from cacheplan.cost_models.prices import Usage
 from cacheplan.errors import MalformedRequestError
 from cacheplan.providers.blocks import Block, Kind
-from cacheplan.providers.dialect import Dialect, Host, Parts, Reply, block_of, count_at, required_text
-from cacheplan.providers.plain import Json, dig
+from cacheplan.providers.dialect import Dialect, Host, Parts, Reply, block_of, count_at, required_text, take_field
+from cacheplan.providers.plain import Json, dig, is_list
 from cacheplan.providers.sizes import Sizer
 
 _ROLES = {"user": Kind.USER, "assistant": Kind.ASSISTANT, "system": Kind.SYSTEM}
@@ -50,6 +50,8 @@ class AnthropicMessages(Dialect):
         if kind is None:
             raise MalformedRequestError(".role", f"expected one of {', '.join(_ROLES)}")
         if kind == Kind.SYSTEM and (len(message) > 2 or not message.get("content")):
+            if message.get("content"):
+                self._checked_parts(message)
             return [block_of(kind, sizer.content(message.get("content")), message, index, 0, markable=False)]
         parts = self._checked_parts(message)
         return [self._block(kind, part, index, number, sizer) for number, part in enumerate(parts)]
@@ -98,7 +100,7 @@ class AnthropicMessages(Dialect):
 
     def edited_by_server(self, request: Mapping[str, Any]) -> bool:
         edits = dig(request.get("context_management") or None, "edits") or ()
-        return any(not str(dig(edit, "type")).startswith("clear_thinking") for edit in edits)
+        return not is_list(edits) or any(not str(dig(edit, "type")).startswith("clear_thinking") for edit in edits)
 
     def window(self, request: Mapping[str, Any], model: Model) -> int:
         extended = any(beta.startswith("context-1m") for beta in _betas(request))
@@ -116,6 +118,10 @@ class AnthropicMessages(Dialect):
 
     def can_cache(self, model: Model) -> bool:
         return model.cache.kind != "breakpoints"
+
+    @property
+    def passes_markers_on(self) -> bool:
+        return True
 
     def replaced(self, message: Json, block: Block, text: str) -> Json:
         parts = self.parts(message["content"])
@@ -137,8 +143,10 @@ class AnthropicMessages(Dialect):
                 merged = {**merged, **message, **({"content": content} if content else {})}
         return [{"role": "user", "content": parts}, *([merged] if merged else [])]
 
-    def with_instruction(self, messages: list[Json], text: str) -> list[Json]:
+    def with_user_text(self, messages: list[Json], text: str) -> list[Json]:
         last = messages[-1]
+        if last["role"] == "assistant":
+            return super().with_user_text(messages, text)
         return [*messages[:-1], {**last, "content": [*self.parts(last.get("content")), self.text_part(text)]}]
 
     def note(self, request: Json, text: str, model: Model) -> Json:
@@ -150,13 +158,16 @@ class AnthropicMessages(Dialect):
             return {"role": "system", "content": text, "clear_at": "next_user_message"}
         return {"role": "system", "content": text}
 
+    def has_server_tools(self, request: Mapping[str, Any]) -> bool:
+        types = (str(dig(tool, "type") or "custom") for tool in request.get("tools") or ())
+        return bool(request.get("mcp_servers")) or not all(type_.startswith(_CLIENT_TOOLS) for type_ in types)
+
     def can_share_prefix(self, request: Mapping[str, Any]) -> bool:
         return not (
-            request.get("mcp_servers")
+            self.has_server_tools(request)
             or request.get("output_format")
             or dig(request.get("output_config") or None, "format")
             or dig(request.get("tool_choice") or None, "type") in ("any", "tool")
-            or any(not (dig(tool, "type") or "custom").startswith(_CLIENT_TOOLS) for tool in request.get("tools") or ())
         )
 
     def side_request(self, request: Json, max_tokens: int) -> Json:
@@ -173,7 +184,8 @@ class AnthropicMessages(Dialect):
 
     def compaction_request(self, request: Json) -> Json:
         """https://platform.claude.com/docs/en/build-with-claude/compaction-on-demand"""
-        request = {key: value for key, value in request.items() if key != "context_management"}
+        request = dict(request)
+        take_field(request, "context_management")
         _add_beta(request, "compact-2026-09-04")
         return _with_beta_field(request, "compaction", {"type": "summarize"})
 
@@ -198,7 +210,7 @@ class AnthropicMessages(Dialect):
                 "keep": {"type": "tool_uses", "value": results_kept},
                 "exclude_tools": list(spared),
             }
-            edits = dig(request.pop("context_management", None) or None, "edits") or ()
+            edits = dig(take_field(request, "context_management") or None, "edits") or ()
             _add_beta(request, "context-management-2025-06-27")
             _with_beta_field(request, "context_management", {"edits": [*edits, clearing]})
 
@@ -236,7 +248,7 @@ def _add_beta(request: Json, beta: str) -> None:
     if beta in _betas(request):
         return
     headers = dict(request.get("extra_headers") or {})
-    name = next((name for name in headers if name.lower() == "anthropic-beta"), None)
+    name = next((name for name in headers if name.lower() == "anthropic-beta" and headers[name]), None)
     if request.get("betas") and name is None:
         request["betas"] = [*request["betas"], beta]
     else:

@@ -1,6 +1,7 @@
 """The supported APIs by name. A new one is a `Dialect` in a file of its own, listed here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, get_args
 
@@ -29,12 +30,27 @@ def read_message(
     dialect: Dialect, message: Any, index: int, sizer: Sizer, place: str
 ) -> tuple[Json, list[Block], dict[int, bool]]:
     """Our own copy of a message without its markers, its blocks, and the markers by part."""
-    try:
-        plain = to_plain(message)
-        if not isinstance(plain, dict):
-            raise MalformedRequestError("", "expected an object")
+    with faults_at(place):
+        plain = _plain_object(message)
         markers = dialect.take_markers(plain)
         return plain, dialect.blocks(plain, index, sizer), markers
+
+
+def read_tools(dialect: Dialect, tools: Sequence[Any]) -> tuple[list[Json], dict[int, bool]]:
+    """Our own copy of the tools without their markers, and the last marker."""
+    plain, markers = [], {}
+    for index, tool in enumerate(tools):
+        with faults_at(f"tools[{index}]"):
+            plain.append(_plain_object(tool))
+            markers.update(dialect.take_markers(plain[-1]))
+    return plain, markers
+
+
+@contextmanager
+def faults_at(place: str) -> Iterator[None]:
+    """Whatever goes wrong in reading a piece of a request is a fault of that piece."""
+    try:
+        yield
     except MalformedRequestError as error:
         raise MalformedRequestError(place + error.place, error.args[1]) from None
     except RecursionError:
@@ -43,14 +59,11 @@ def read_message(
         raise MalformedRequestError(place, f"a field has the wrong type ({error})") from None
 
 
-def read_tools(dialect: Dialect, tools: Sequence[Any]) -> tuple[list[Json], dict[int, bool]]:
-    """Our own copy of the tools without their markers, and the last marker."""
-    plain, markers = to_plain(list(tools)), {}
-    for index, tool in enumerate(plain):
-        if not isinstance(tool, dict):
-            raise MalformedRequestError(f"tools[{index}]", "expected an object")
-        markers.update(dialect.take_markers(tool))
-    return plain, markers
+def _plain_object(value: Any) -> Json:
+    plain = to_plain(value)
+    if not isinstance(plain, dict):
+        raise MalformedRequestError("", "expected an object")
+    return plain
 
 
 def read_blocks(request: Mapping[str, Any], api: str, sizer: Sizer | None = None) -> tuple[list[Block], list[Block]]:

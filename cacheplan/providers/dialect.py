@@ -53,6 +53,14 @@ class Dialect(ABC):
 
     # Reading a request
 
+    def check_parameters(self, request: Mapping[str, Any]) -> None:
+        """The shapes of those that the planner reads or adds to."""
+        for key in ("extra_body", "extra_headers", "prompt_cache_options"):
+            if request.get(key) and not isinstance(request[key], Mapping):
+                raise MalformedRequestError(key, "expected an object")
+        if not all(isinstance(beta, str) for beta in self._listed(request, "betas")):
+            raise MalformedRequestError("betas", "expected a list of strings")
+
     @abstractmethod
     def split(self, request: Mapping[str, Any]) -> Parts: ...
 
@@ -112,17 +120,22 @@ class Dialect(ABC):
 
     def finish(self, request: Json, model: Model) -> None:
         """Switches off the provider's automatic marker, since the planner has placed its own."""
-        request.pop("cache_control", None)
+        if model.cache.kind != "automatic" or not self.passes_markers_on:
+            take_field(request, "cache_control")
         if model.cache.kind == "breakpoints":
-            options = dict(request.get("prompt_cache_options") or {})
+            options = dict(take_field(request, "prompt_cache_options") or {})
             options.pop("ttl", None)
             request["prompt_cache_options"] = {**options, "mode": "explicit"}
 
+    @property
+    def passes_markers_on(self) -> bool:
+        """Whether the server may have a use for the caller's markers on a model that, to us, caches by itself."""
+        return self.host == "compatible"
+
     def marker(self, model: Model, long: bool) -> Json:
-        lifetime = {"ttl": model.cache.lifetime_names[1]} if long else {}
-        if model.cache.kind == "markers":
-            return {"cache_control": {"type": "ephemeral", **lifetime}}
-        return {"prompt_cache_breakpoint": {"mode": "explicit", **lifetime}}
+        if model.cache.kind == "breakpoints":
+            return {"prompt_cache_breakpoint": {"mode": "explicit", **({"ttl": "12h"} if long else {})}}
+        return {"cache_control": {"type": "ephemeral", **({"ttl": "1h"} if long else {})}}
 
     def marked(self, message: Json, part: int, marker: Json) -> Json:
         key = self._content_key(message)
@@ -156,8 +169,12 @@ class Dialect(ABC):
         """A summary, with the system messages of the turns that it replaces."""
         return [*system, {"role": "user", "content": parts}]
 
-    def with_instruction(self, messages: list[Json], text: str) -> list[Json]:
+    def with_user_text(self, messages: list[Json], text: str) -> list[Json]:
         return [*messages, {"role": "user", "content": text}]
+
+    def with_instruction(self, messages: list[Json], text: str) -> list[Json]:
+        """For words of our own, never for anything taken from the conversation."""
+        return self.with_user_text(messages, text)
 
     def note(self, request: Json, text: str, model: Model) -> Json:
         """A message for the tail that carries text taken from the system prompt."""
@@ -166,14 +183,19 @@ class Dialect(ABC):
     # Requests of our own
 
     @abstractmethod
+    def has_server_tools(self, request: Mapping[str, Any]) -> bool: ...
+
+    @abstractmethod
     def can_share_prefix(self, request: Mapping[str, Any]) -> bool:
         """False when a request with these tools and parameters could run a tool, or not answer in text."""
 
     def side_request(self, request: Json, max_tokens: int) -> Json:
         """The same cache key, for a plain answer that is neither streamed nor cut short."""
         dropped = {"stream", "stream_options", "stop", "stop_sequences", "n", "background", "diagnostics"}
-        key = next((key for key in self.output_keys if request.get(key)), self.output_keys[0])
-        return {**{name: value for name, value in request.items() if name not in dropped}, key: max_tokens}
+        fields, side = fields_of(request), dict(request)
+        for name in (*dropped, *self.output_keys):
+            take_field(side, name)
+        return {**side, next((key for key in self.output_keys if fields.get(key)), self.output_keys[0]): max_tokens}
 
     def ping_request(self, request: Json) -> Json | None:
         """Renews the cache for as little output as the API allows."""
@@ -218,7 +240,7 @@ class Dialect(ABC):
         """The response as the next request's history holds it."""
 
     def _content_key(self, message: Json) -> str:
-        return "output" if "output" in message else "content"
+        return "content" if "role" in message or "output" not in message else "output"
 
     def _listed(self, request: Mapping[str, Any], key: str, required: bool = False) -> list[Any]:
         value = request.get(key)
@@ -248,6 +270,20 @@ def block_of(kind: Kind, sized: Sized, content: Any, message: int, part: int, **
     digest = digest_of(b"%d" % kind + canonical(content))
     tokens = sized.tokens + _FRAMING_TOKENS
     return Block(kind, sized.text, tokens, digest, message=message, part=part, media_bytes=sized.media_bytes, **more)
+
+
+def fields_of(request: Mapping[str, Any]) -> Mapping[str, Any]:
+    """As the provider gets them: the SDKs lay `extra_body` over the other keywords."""
+    return {**request, **extra} if isinstance(extra := request.get("extra_body"), Mapping) else request
+
+
+def take_field(request: Json, key: str) -> Any:
+    """Removes a field from our own request, wherever it stands, and returns it."""
+    value, extra = request.pop(key, None), request.get("extra_body")
+    if isinstance(extra, Mapping) and key in extra:
+        request["extra_body"] = {name: item for name, item in extra.items() if name != key}
+        return extra[key]
+    return value
 
 
 def required_text(holder: Any, key: str, place: str) -> str:

@@ -109,7 +109,10 @@ class OpenAIChat(Dialect):
                 return {**call, "arguments": json.loads(call["arguments"], parse_float=lambda digits: [digits, None])}
             return call
 
-        return canonical([parsed(message) | {"tool_calls": [parsed(call) for call in message.get("tool_calls") or ()]}])
+        calls = message.get("tool_calls")
+        if not isinstance(calls, list):
+            return canonical(parsed(message))
+        return canonical({**message, "tool_calls": [parsed(call) for call in calls if isinstance(call, dict)]})
 
     def join(self, request: Mapping[str, Any], parts: Parts) -> Json:
         tools = {"tools": parts.tools} if parts.tools else {}
@@ -126,14 +129,18 @@ class OpenAIChat(Dialect):
     def without_thinking(self, message: Json) -> Json:
         return {key: value for key, value in message.items() if key not in ("thinking_blocks", "reasoning_content")}
 
+    def has_server_tools(self, request: Mapping[str, Any]) -> bool:
+        return isinstance(request.get("web_search_options"), dict) or any(
+            dig(tool, "type") not in ("function", "custom") for tool in request.get("tools") or ()
+        )
+
     def can_share_prefix(self, request: Mapping[str, Any]) -> bool:
         output_format = request.get("response_format") or dig(request.get("text") or None, "format")
         return not (
             (output_format and dig(output_format, "type") != "text")
             or any(request.get(key) for key in ("text_format", "function_call", "audio", "prompt"))
-            or isinstance(request.get("web_search_options"), dict)
+            or self.has_server_tools(request)
             or (request.get("tool_choice") or "auto") not in ("auto", "none")
-            or any(dig(tool, "type") not in ("function", "custom") for tool in request.get("tools") or ())
         )
 
     def side_request(self, request: Json, max_tokens: int) -> Json:

@@ -14,6 +14,7 @@ from cacheplan.providers.sizes import Sizer
 
 _CALLS = ("function_call", "custom_tool_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
+_SHELL_OUTPUT = "local_shell_call_output"
 _FROM_MODEL = ("_call", "_request", "program", "mcp_list_tools")
 
 
@@ -31,6 +32,8 @@ class OpenAIResponses(OpenAIChat):
             request = {**request, "input": [{"role": "user", "content": request["input"]}]}
         parts = super().split(request)
         if request.get("instructions"):
+            if not isinstance(request["instructions"], str):
+                raise MalformedRequestError("instructions", "expected a string")
             parts.opening.insert(0, {"type": "instructions", "content": request["instructions"]})
         return parts
 
@@ -47,7 +50,8 @@ class OpenAIResponses(OpenAIChat):
             if not isinstance(message.get("output"), str | list):
                 raise MalformedRequestError(".output", "expected a string or a list of parts")
             return [self._result(message, "output", str(message.get("call_id") or ""), index, sizer)]
-        more: Json = {"call_id": str(message.get("call_id") or "")}
+        # A local shell's output is the one item that names its call by `id`.
+        more: Json = {"call_id": str(message.get("call_id") or (message.get("id") if type_ == _SHELL_OUTPUT else ""))}
         if type_ in _CALLS:
             kind, sized = Kind.CALL, sizer.text(str(message.get("arguments") or message.get("input") or ""))
             more = {"call_id": required_text(message, "call_id", ""), "tool": required_text(message, "name", "")}
@@ -55,7 +59,7 @@ class OpenAIResponses(OpenAIChat):
             summary = sizer.content(message.get("summary")).text
             kind, sized = Kind.THINKING, sizer.reasoning(summary, message.get("encrypted_content") or "")
         elif type_ == "instructions":
-            kind, sized = Kind.SYSTEM, sizer.content(message["content"])
+            kind, sized = Kind.SYSTEM, sizer.content(message.get("content"))
         elif type_ == "compaction":
             kind, sized = Kind.SYSTEM, sizer.reasoning("", message.get("encrypted_content") or "")
         elif type_ == "image_generation_call":
@@ -93,6 +97,10 @@ class OpenAIResponses(OpenAIChat):
 
     def has_long_lifetime(self, model: Model) -> bool:
         return model.cache.long_seconds > 0
+
+    def with_instruction(self, messages: list[Json], text: str) -> list[Json]:
+        # A user message would end the turn. Models before GPT-5.6 then drop its reasoning, and the cache with it.
+        return [*messages, {"role": "developer", "content": text}]
 
     def ping_request(self, request: Json) -> Json | None:
         options = request.get("prompt_cache_options")

@@ -1,7 +1,7 @@
 """Requests and responses as plain JSON data, whichever SDK objects they hold."""
 
 import json
-from collections.abc import Iterator, Mapping, MappingView
+from collections.abc import Iterable, Mapping
 from io import IOBase
 from typing import Any, TypeAlias
 
@@ -10,6 +10,7 @@ import orjson
 Json: TypeAlias = dict[str, Any]
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_LEFT_OUT = ("NotGiven", "Omit")  # by name, since each SDK has its own
 _CANONICAL = orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS
 
 
@@ -17,7 +18,11 @@ def to_plain(value: Any) -> Any:
     """A deep copy that shares only immutable leaves. SDK objects become what their SDK would send."""
     kind = type(value)
     if kind is dict:
-        return {key: item if type(item) in _SCALARS else to_plain(item) for key, item in value.items()}
+        return {
+            key: item if type(item) in _SCALARS else to_plain(item)
+            for key, item in value.items()
+            if type(item).__name__ not in _LEFT_OUT
+        }
     if kind in _SCALARS:
         return value
     if is_list(value):
@@ -29,8 +34,10 @@ def to_plain(value: Any) -> Any:
 
 
 def is_list(value: object) -> bool:
-    return isinstance(value, list | tuple) or (
-        isinstance(value, Iterator | MappingView) and not isinstance(value, IOBase)
+    return type(value) is list or (
+        isinstance(value, Iterable)
+        and not isinstance(value, str | bytes | Mapping | IOBase)
+        and not hasattr(value, "model_dump")
     )
 
 
@@ -39,7 +46,7 @@ def canonical(value: Any) -> bytes:
     try:
         return orjson.dumps(value, default=repr, option=_CANONICAL)
     except TypeError:  # lone surrogates and integers past 64 bits, both of which turn up in tool calls
-        return json.dumps(value, default=repr, sort_keys=True).encode()
+        return json.dumps(json.loads(json.dumps(value, default=repr, skipkeys=True)), sort_keys=True).encode()
 
 
 def dig(value: Any, *path: str) -> Any:
@@ -47,5 +54,5 @@ def dig(value: Any, *path: str) -> Any:
     for key in path:
         if value is None:
             return None
-        value = value.get(key) if isinstance(value, dict) else getattr(value, key, None)
+        value = value.get(key) if type(value) is dict or isinstance(value, Mapping) else getattr(value, key, None)
     return value

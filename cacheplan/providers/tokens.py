@@ -8,13 +8,12 @@ from functools import cache
 Counter = Callable[[str], float]
 
 _SAMPLE_CHARS = 2048
-# Bytes by class: letters, digits, other ASCII marks, white space, and the lead bytes of 2-, 3- and 4-byte characters.
-_CLASSES = bytes(
-    ord("a" if chr(byte).isalpha() else "0" if chr(byte).isdigit() else " " if byte == 32 else ".")
-    if byte < 0x80
-    else ord("-" if byte < 0xC0 else "2" if byte < 0xE0 else "3" if byte < 0xF0 else "4")
-    for byte in range(256)
+_ASCII_CLASSES = (
+    "a" if char.islower() else "A" if char.isupper() else "0" if char.isdigit() else " " if char == " " else "."
+    for char in map(chr, range(128))
 )
+# Past ASCII come UTF-8's continuation bytes, and the lead bytes of 2-, 3- and 4-byte characters.
+_CLASSES = "".join(_ASCII_CLASSES).encode() + b"-" * 64 + b"2" * 32 + b"3" * 16 + b"4" * 16
 
 
 def estimate_tokens(text: str) -> float:
@@ -28,11 +27,14 @@ def estimate_tokens(text: str) -> float:
 
 
 def _weigh(text: str) -> float:
+    """The weights are a least-squares fit to o200k. A capital inside a word marks base64 and other random text."""
     count = text.encode(errors="replace").translate(_CLASSES).count
-    tokens = 0.19 * count(b"a") + 0.62 * count(b"0") + 0.62 * count(b".") + 0.08 * count(b" ")
+    tokens = 0.24 * count(b"a") + 0.76 * count(b"0") + 0.37 * count(b".") + 0.12 * count(b" ")
+    if capitals := count(b"A"):
+        tokens += 0.25 * capitals + 2.1 * count(b"aA")
     if text.isascii():
         return tokens
-    return tokens + 0.3 * count(b"2") + 0.75 * count(b"3") + 2.0 * count(b"4")
+    return tokens + 0.27 * count(b"2") + 0.75 * count(b"3") + 2.0 * count(b"4")
 
 
 @cache

@@ -1,0 +1,55 @@
+"""What goes into the planning of one call, and what comes out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from cacheplan.cost_models.forecast import Hints
+from cacheplan.cost_models.prices import Usage
+from cacheplan.planner.decision import LeastExpectedCost, Option, Policy, Situation
+from cacheplan.planner.experience import Experience
+from cacheplan.planner.protocols import Fee
+from cacheplan.planner.rewrite import Ledger
+from cacheplan.planner.settings import Settings
+from cacheplan.planner.state import Step
+from cacheplan.planner.view import View
+from cacheplan.providers.cache import Point
+
+Recovery = Literal["", "thinking", "size", "markers", "edits"]
+"""What the provider objected to in the last attempt at this request."""
+
+
+class Occasion(NamedTuple):
+    """Who asks for a plan, when, and with what help at hand."""
+
+    settings: Settings
+    experience: Experience
+    now: float
+    hints: Hints = Hints()
+    policy: Policy = LeastExpectedCost()
+    can_summarize: bool = False
+    summary_fee: Fee | None = None
+    compress_fee: Fee = Fee()
+    watched: bool = False
+    preview: bool = False
+    recovery: Recovery = ""
+
+
+@dataclass(slots=True)
+class Outcome:
+    view: View
+    step: Step
+    ledger: Ledger
+    situation: Situation
+    options: Sequence[Option]
+    chosen: Option
+    stable_end: int
+    marks: Sequence[tuple[int, Point]] = ()
+    predicted: Usage = field(default_factory=Usage)
+    notes_by_position: Mapping[int, str] = field(default_factory=dict)
+    previous: Step | None = None
+    retry: bool = False
+    deferred: bool = False
+    """A summary is to be written after the response."""
+    too_large: bool = False
+    key: str = ""

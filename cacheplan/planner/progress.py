@@ -1,0 +1,96 @@
+"""Carries a conversation's step from one call to the next, and learns from what happened between them."""
+
+from dataclasses import replace
+
+from cacheplan.cost_models.forecast import Pace
+from cacheplan.cost_models.loss import HARSH
+from cacheplan.planner import markers
+from cacheplan.planner.effects import Steps, Watch
+from cacheplan.planner.occasion import Occasion
+from cacheplan.planner.past import Past, exact_key
+from cacheplan.planner.prompt import Prompt, short_hash
+from cacheplan.planner.refetch import CALLS_WATCHED, refetched_tokens
+from cacheplan.planner.rewrite import Ledger, SpecialistRun
+from cacheplan.planner.state import Step
+from cacheplan.planner.view import View
+from cacheplan.providers.blocks import Kind
+
+BACK_OFF_CALLS = 25
+_LOOP_WINDOW_CALLS = 12
+
+
+def next_step(prompt: Prompt, occasion: Occasion, past: Past) -> Step:
+    history, head, now, last = prompt.history, prompt.head, occasion.now, past.step
+    end, forecaster = len(history.blocks), occasion.experience.forecaster
+    if last is not None and last.parameters["model"] == head.parameters["model"]:
+        scale, measured, limit = last.scale, last.measured, last.limit
+    else:
+        scale, measured, limit = 1.0 if prompt.sizes_are_exact else occasion.experience.of(prompt.model).scale, 0, None
+    if last is not None and past.same_request:
+        again = replace(last, at=now, parameters=head.parameters, scale=scale, measured=measured, limit=limit)
+        again.tries, again.observed = 1 if last.observed else last.tries + 1, False
+        return again
+
+    exact = exact_key(prompt, end)
+    tail = tuple([digest[:8] for digest in history.chain[-markers.TAIL_REMEMBERED :]])
+    if last is None:
+        if not occasion.preview:
+            forecaster.end_idle(now)
+        conversation, pace = short_hash(exact, str(now)), Pace(len(history.turns) + 1)
+        return Step(exact, conversation, now, end, tail, head.digests, head.parameters, pace, scale, opening=True)
+
+    since = min(last.end, end)
+    person = history.sums[end].copied > history.sums[since].copied and not any(
+        block.kind == Kind.RESULT for block in history.blocks[since:]
+    )
+    grown, results = history.ends[end] - history.ends[since], history.sums[end].gain - history.sums[since].gain
+    pace = forecaster.advance(last.pace, max(now - last.at, 0), person, grown * scale, results * scale)
+    if not occasion.preview:
+        forecaster.learn(last.conversation, last.pace, pace, now)
+        if last.opening:
+            forecaster.followed(head.has_tools)
+    return Step(
+        exact,
+        last.conversation,
+        now,
+        end,
+        tail,
+        head.digests,
+        head.parameters,
+        pace,
+        scale,
+        measured,
+        limit=limit,
+        thinking_from=last.thinking_from,
+        noted_from=last.noted_from,
+        restless=0 if head.digests == last.head else last.restless + 1,
+        throwaway=0 if past.intact else markers.throwaway_blocks(prompt, last),
+        failures=last.failures,
+        specialists_from_call=last.specialists_from_call,
+        edits_from_call=last.edits_from_call,
+        preparing_since=last.preparing_since,
+        verdict=last.verdict,
+    )
+
+
+def learn_from_last_edit(view: View, step: Step, occasion: Occasion, ledger: Ledger) -> Steps[None]:
+    history, layout = view.prompt.history, view.layout
+    since_edit = step.pace.calls - layout.made_on_call if layout.removed > 0 else -1
+    if since_edit == CALLS_WATCHED:
+        occasion.experience.refetched(refetched_tokens(history, layout) * step.scale, layout.removed * step.scale)
+    if occasion.watched:
+        label, cost_usd = yield Watch(history.blocks, step.verdict)
+        step.verdict = label or step.verdict
+        if cost_usd:
+            ledger.runs.append(SpecialistRun("classify", cost_usd))
+        if label == "loop" and 0 < since_edit <= _LOOP_WINDOW_CALLS and step.edits_from_call <= step.pace.calls:
+            step.edits_from_call = step.pace.calls + 2 * BACK_OFF_CALLS
+            occasion.experience.refetched(HARSH.refetched_share * layout.removed, layout.removed)
+
+
+def back_off_after_failure(step: Step, ledger: Ledger) -> None:
+    if any(run.error for run in ledger.runs):
+        step.failures += 1
+        step.specialists_from_call = ledger.call + BACK_OFF_CALLS * 2 ** min(step.failures - 1, 4)
+    elif ledger.local_only:
+        ledger.notes.append(f"specialists are backing off until call {step.specialists_from_call}, after a failure")

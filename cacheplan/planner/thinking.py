@@ -1,0 +1,75 @@
+"""Which thinking may be sent. On some models a block is refused once anything before it has changed.
+
+https://platform.claude.com/docs/en/build-with-claude/preserved-thinking/prefix-checks
+"""
+
+from cacheplan.planner.effects import Steps
+from cacheplan.planner.occasion import Outcome
+from cacheplan.planner.past import Past, load_notes
+from cacheplan.planner.state import Step
+from cacheplan.planner.view import View
+from cacheplan.providers.blocks import Kind
+
+
+def prefix_is_unchanged(view: View, past: Past) -> bool:
+    """Whether the history's thinking can be shown to be signed under what `view` sends before it."""
+    if past.step is not None:
+        return past.intact and view.layout is past.layout
+    prompt, history = view.prompt, view.prompt.history
+    if not history.turns:
+        return True
+    if prompt.note or prompt.queries or prompt.invites_edits or history.settings.shrink_on_entry:
+        return False
+    # Without state, only a conversation that no planner could have edited is safe.
+    last_request = view.tokens(history.turns[-1])
+    return not prompt.editable or (
+        history.sums[-1].media_bytes < prompt.max_bytes / 2
+        and last_request < prompt.limit / 2
+        and last_request - view.tokens(0) < 0.7 * history.settings.keep_tokens
+    )
+
+
+def drop_stale_thinking(view: View, step: Step, unchanged: bool) -> Steps[dict[int, str]]:
+    """Sets `view.thinking_from`. Returns the earlier volatile notes, which the thinking that stays needs resent."""
+    prompt = view.prompt
+    if not prompt.model.binds_thinking:
+        view.thinking_from = 0 if prompt.model.keeps_thinking or prompt.sizes_are_exact else _stripped_to(view)
+        return {}
+    if unchanged:
+        notes = {} if step.noted_from is None else (yield from load_notes(prompt, step.noted_from))
+        if notes is not None:
+            return notes
+    view.thinking_from = step.end
+    return {}
+
+
+def record_thinking(outcome: Outcome, before: View, unchanged: bool) -> None:
+    """Tells the next call what was dropped, and the caller why."""
+    view, step, editor = outcome.view, outcome.step, outcome.situation.editor
+    prompt, sums = view.prompt, view.prompt.history.sums
+    if not prompt.model.binds_thinking:
+        # This model takes any thinking, but the conversation may go back to one that does not.
+        if not unchanged or view is not before:
+            step.thinking_from, step.noted_from = step.end, None
+        return
+    if view.thinking_from > step.thinking_from:
+        editor.notes, step.noted_from = {}, None
+        dropped = sums[view.thinking_from].thinking - sums[max(step.thinking_from, view.layout.cut)].thinking
+        if dropped > 0:
+            edited = view.thinking_from > before.thinking_from
+            why = "the edit changes" if edited else "it may have been signed under another version of"
+            outcome.ledger.notes.append(
+                f"dropped {dropped * view.scale:,.0f} tokens of thinking, because {why} the prefix it is bound to"
+            )
+    if prompt.note and step.noted_from is None:
+        step.noted_from = step.end
+    step.thinking_from, outcome.notes_by_position = view.thinking_from, editor.notes
+
+
+def _stripped_to(view: View) -> int:
+    """The provider itself strips the thinking before the last user turn, so it only leaves our sizes and keys."""
+    history = view.prompt.history
+    if not history.sums[-1].thinking:
+        return 0
+    ends = (end for end in reversed(history.turn_ends) if end < len(history.blocks))
+    return next((end for end in ends if history.blocks[end].kind == Kind.USER), 0)
