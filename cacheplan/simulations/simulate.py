@@ -11,10 +11,10 @@ from cacheplan.errors import LogError, SettingsError
 from cacheplan.planner.decision import Policy
 from cacheplan.planner.settings import SettingsSource
 from cacheplan.simulations.baselines import policy_named
-from cacheplan.simulations.logs import Logs, Progress
+from cacheplan.simulations.logs import Logs, Progress, replayable
 from cacheplan.simulations.outline import outline_of
 from cacheplan.simulations.parallel import Workers
-from cacheplan.simulations.readers import Log, Paths
+from cacheplan.simulations.readers import Paths
 from cacheplan.simulations.repeats import without_repeats
 from cacheplan.simulations.replay import Result, Scenario, replay
 from cacheplan.simulations.report import MAX_TIMELINES
@@ -124,7 +124,7 @@ def simulate(
 def _logged(logs: Logs, found: Simulation) -> Iterator[list[Trace]]:
     """Each file's conversations. What the replay leaves out or assumes is counted in `found`."""
     seen: set[Hashable] = set()
-    for _, logged in logs.map(_replayable):
+    for _, logged in logs.map(replayable):
         traces = [without_repeats(trace, seen) for trace in logged]
         for before, trace in zip(logged, traces, strict=True):
             found.repeated_calls += len(before.calls) - len(trace.calls)
@@ -138,13 +138,6 @@ def _logged(logs: Logs, found: Simulation) -> Iterator[list[Trace]]:
                 call.model = call.model or named
         yield [trace for trace in traces if trace.calls]
     found.skipped_lines, found.unreadable = logs.skipped_lines, logs.unreadable
-
-
-def _replayable(log: Log) -> list[Trace]:
-    for trace in log.traces:
-        for call in trace.calls:
-            call.request = None  # each repeats the whole history, and a replay needs none
-    return log.traces
 
 
 def _shards(batches: Iterable[list[Trace]], count: int) -> Iterator[_Shard]:

@@ -14,14 +14,13 @@ from cacheplan.cost_models.loss import loss_at
 from cacheplan.errors import LogError
 from cacheplan.planner.settings import SettingsSource, load_settings
 from cacheplan.simulations.fitting import fit_forecast
-from cacheplan.simulations.logs import Logs, Progress
+from cacheplan.simulations.logs import Logs, Progress, replayable
 from cacheplan.simulations.outline import Array, Outline, outline_of
 from cacheplan.simulations.parallel import Workers
 from cacheplan.simulations.readers import Paths
 from cacheplan.simulations.ready_settings import for_other_tools, planner_toml
 from cacheplan.simulations.repeats import without_repeats
 from cacheplan.simulations.replay import Scenario, replay
-from cacheplan.simulations.simulate import _replayable
 from cacheplan.simulations.sweep import Setting, Sweep, Swept
 from cacheplan.simulations.trace import Trace
 from cacheplan.simulations.tuning import Advice, Curve, Flip, PlannerGain, Tuning, Verdict
@@ -151,7 +150,7 @@ class _Corpus:
     def gather(self, logs: Logs, scenario: Scenario) -> Iterator[Trace]:
         seen: set[Hashable] = set()
         random, drawn_calls, least = Random(0), 0, 0.0
-        for _, logged in logs.map(_replayable):
+        for _, logged in logs.map(replayable):
             traces = [new for trace in logged if (new := without_repeats(trace, seen)).calls]
             priced(scenario, traces, {})
             for trace in traces:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from cacheplan.cost_models.catalog import ModelOverride, find_model
+from cacheplan.cost_models.models import Model
 from cacheplan.errors import SettingsError, UnknownModelError
 from cacheplan.planner.edits import SUMMARY_TOKENS_PER_SECOND
 from cacheplan.planner.protocols import Fee
@@ -46,8 +47,9 @@ def priced(scenario: Scenario, traces: Iterable[Trace], prices: Mapping[str, flo
     if prices:
         changes = {f"{name}_mtok": price for name, price in prices.items()}
         names = {scenario.model or call.model for trace in traces for call in trace.calls}
-        models = {name: dict(override) for name, override in settings.models.items()}
-        models = {name: models.get(name, {}) | changes for name in names | set(models)}
+        # An entry under a model's full name would hide the user's own under its short name.
+        models = {name: changes for name in names if _known(name, settings.models) == _known(name, {})}
+        models |= {name: dict(override) | changes for name, override in settings.models.items()}
         scenario = replace(scenario, settings=load_settings(dict(settings) | {"models": models}))
     for trace in traces:
         try:
@@ -55,6 +57,13 @@ def priced(scenario: Scenario, traces: Iterable[Trace], prices: Mapping[str, flo
         except UnknownModelError as error:
             raise UnknownModelError(f"{trace.name}: {error}") from None
     return scenario
+
+
+def _known(name: str, overrides: Mapping[str, ModelOverride]) -> Model | None:
+    try:
+        return find_model(name, overrides)
+    except UnknownModelError:
+        return None
 
 
 def _fee(summarizer: str, settings: Settings) -> Fee | None:
