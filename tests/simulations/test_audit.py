@@ -3,8 +3,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cacheplan import audit
+from cacheplan import Planner, audit, wrap
 from cacheplan.errors import UnknownModelError
+from tests.fake_provider import AnthropicAgent, FakeProvider
 from tests.simulations.sent_requests import LONG_MARK, MARK, RULES, chat, part, tool
 
 START = 1_780_000_000
@@ -198,6 +199,19 @@ def test_misses_come_dearest_first_and_add_up_by_cause(tmp_path):
     result = audit(write(tmp_path / "a.jsonl", transcript("a", *calls)))
     assert [miss.tokens for miss in result.misses] == [30_000, 20_000, 10_000]
     assert result.causes["expired"][:3] == (3, 60_000, pytest.approx(0.207))
+
+
+def test_the_audit_of_our_own_record_is_the_providers_bill(tmp_path):
+    provider = FakeProvider(window=60_000)
+    planner = Planner(clock=provider.clock, record=tmp_path / "record.jsonl")
+    client = wrap(provider.anthropic(), planner=planner)
+    pauses = {10: 7200}
+    AnthropicAgent(
+        client, "claude-sonnet-4-6", tool_tokens=3000, user_turns={10}, clock=provider.clock, pauses=pauses
+    ).run(40)
+    result = audit(tmp_path)
+    assert (result.calls, result.cost_usd) == (40, pytest.approx(provider.cost_usd))
+    assert {"expired", "history edited"} <= result.causes.keys()
 
 
 @pytest.mark.parametrize(
