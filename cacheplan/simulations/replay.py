@@ -278,7 +278,9 @@ class _Replay:
     def _summarize(self, effect: Summarize) -> Summary:
         prices, written = self.model.prices, self.scenario.settings.summary_tokens
         if effect.route == "cached":
-            lookups = [effect.view.point(position) for position in effect.reads]
+            # Reading a prefix renews the head that it starts with.
+            positions = sorted({effect.view.anchor, *effect.reads}) if effect.reads else []
+            lookups = [effect.view.point(position) for position in positions]
             usage = self.provider.serve([], effect.tokens + SUMMARY_FRAME_TOKENS, self.now, lookups)
             cost_usd = prices.cost(usage._replace(output=written))
         else:
