@@ -1,0 +1,177 @@
+"""LangChain agent middleware. Each call's chat model gets a wrapped client, so planning sees the real payload."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Annotated, Any, NotRequired, TypeAlias
+
+from langchain.agents.middleware.types import (
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    PrivateStateAttr,
+)
+from langchain.tools import ToolRuntime
+from langchain_anthropic import ChatAnthropic
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, HumanMessage, convert_to_openai_messages
+from langchain_core.tools import StructuredTool
+from langchain_openai.chat_models.base import BaseChatOpenAI
+from langgraph.types import Command
+
+from cacheplan.cost_models.catalog import find_model
+from cacheplan.errors import UnknownModelError
+from cacheplan.integrations.guard import contained
+from cacheplan.integrations.live import Planner, default_planner
+from cacheplan.integrations.sdk.wrapping import wrap
+from cacheplan.planner.plan import Plan
+from cacheplan.planner.protocols import RECALL_TOOL
+from cacheplan.providers.plain import Json
+from cacheplan.specialists.extract import Extractor
+from cacheplan.specialists.recall import Recall, recall_tool
+
+Request: TypeAlias = ModelRequest[Any]
+Response: TypeAlias = ModelResponse[Any] | ExtendedModelResponse[Any]
+
+_log = logging.getLogger("cacheplan")
+
+
+class CachePlanState(AgentState[Any]):
+    """Private, so that a subagent neither inherits nor overwrites its parent's. Tools and middleware can read them."""
+
+    extracted: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
+    progress: NotRequired[Annotated[str, PrivateStateAttr]]
+    _recalled: NotRequired[Annotated[dict[str, str], PrivateStateAttr]]
+
+
+@dataclass(slots=True)
+class Turn:
+    """One model call."""
+
+    request: Request
+    planned: bool = False
+    plan: Plan | None = None
+    update: Json = field(default_factory=dict)
+    """For the agent's state. Never its messages."""
+
+
+class CachePlanMiddleware(AgentMiddleware[CachePlanState, Any, Any]):
+    """Use it in place of summarization and prompt-caching middleware, after any middleware that chooses the model.
+
+    planner, tenant, compression_query: as for `cacheplan.wrap`.
+    extractor: its values are kept in the state, as `extracted`.
+    """
+
+    state_schema = CachePlanState
+
+    def __init__(
+        self,
+        *,
+        planner: Planner | None = None,
+        tenant: str | None = None,
+        compression_query: bool = False,
+        extractor: Extractor | None = None,
+    ) -> None:
+        self._planner, self._extractor = planner or default_planner(), extractor
+        self._wrap = partial(wrap, planner=self._planner, tenant=tenant, compression_query=compression_query)
+        description = recall_tool("anthropic")["description"]
+        self.tools = [StructuredTool.from_function(_recall, name=RECALL_TOOL, description=description)]
+
+    def wrap_model_call(self, request: Request, handler: Callable[[Request], ModelResponse[Any]]) -> Response:
+        turn = self._begin(request)
+        if self._extractor:
+            with contained("extraction"):
+                turn.update["extracted"] = self._extractor.extract(_said_by_user(request), "openai-chat").values
+        return _end(turn, self._call(turn, handler))
+
+    async def awrap_model_call(
+        self, request: Request, handler: Callable[[Request], Awaitable[ModelResponse[Any]]]
+    ) -> Response:
+        turn = self._begin(request)
+        if self._extractor:
+            with contained("extraction"):
+                extraction = await self._extractor.aextract(_said_by_user(request), "openai-chat")
+                turn.update["extracted"] = extraction.values
+        return _end(turn, await self._acall(turn, handler))
+
+    def _call(self, turn: Turn, handler: Callable[[Request], ModelResponse[Any]]) -> Response:
+        return handler(turn.request)
+
+    async def _acall(self, turn: Turn, handler: Callable[[Request], Awaitable[ModelResponse[Any]]]) -> Response:
+        return await handler(turn.request)
+
+    def _begin(self, request: Request) -> Turn:
+        turn = Turn(request.override(tools=[tool for tool in request.tools if tool is not self.tools[0]]))
+        with contained("wrapping the chat model"):
+            if obstacle := self._obstacle(request.model):
+                _warn_once(obstacle)
+            else:
+                model = _with_clients(request.model, partial(self._wrap, on_plan=partial(setattr, turn, "plan")))
+                turn.request, turn.planned = request.override(model=model), True
+        return turn
+
+    def _obstacle(self, model: BaseChatModel) -> str:
+        if not isinstance(model, ChatAnthropic | BaseChatOpenAI):
+            return f"{type(model).__name__} is neither a ChatAnthropic nor a ChatOpenAI."
+        if getattr(model, "use_previous_response_id", False):
+            return "with `use_previous_response_id`, the history is held on the server."
+        try:
+            find_model(
+                model.model if isinstance(model, ChatAnthropic) else model.model_name, self._planner.settings.models
+            )
+        except UnknownModelError as error:
+            return str(error)
+        return ""
+
+
+@cache
+def _warn_once(obstacle: str) -> None:
+    _log.warning("calls of this chat model are not planned: %s", obstacle)
+
+
+def _with_clients(model: Any, wrapped: Callable[[Any], Any]) -> Any:
+    if isinstance(model, ChatAnthropic):
+        # Not its `client` fields, which would make it treat the endpoint as another vendor's.
+        return model.model_copy(update={name: wrapped(getattr(model, name)) for name in ("_client", "_async_client")})
+    clients = {}
+    for chat in ("client", "async_client"):
+        if root := getattr(model, f"root_{chat}"):
+            clients[f"root_{chat}"] = wrapped(root)
+            # A caller may supply the chat resource of a client that is not the root.
+            resource = getattr(model, chat)
+            clients[chat] = type(resource)(wrapped(resource._client))
+    return model.model_copy(update=clients)
+
+
+def _said_by_user(request: Request) -> Json:
+    return {"messages": convert_to_openai_messages([one for one in request.messages if isinstance(one, HumanMessage)])}
+
+
+def _end(turn: Turn, response: Response) -> Response:
+    if isinstance(response, ExtendedModelResponse):
+        turn.update |= (response.command and response.command.update) or {}
+        response = response.model_response
+    if turn.plan and turn.plan.outcome:
+        turn.update["progress"] = turn.plan.outcome.step.verdict
+    # Ids are hashes of the provider's payload, which a tool cannot see. Answers wait in the state, which outlives
+    # an interrupt and belongs to one thread.
+    calls = [call for one in response.result if isinstance(one, AIMessage) for call in one.tool_calls]
+    if asked := [call for call in calls if call["name"] == RECALL_TOOL]:
+        with contained("recall"):
+            history = _history(turn)
+            turn.update["_recalled"] = {call["id"]: history.answer(call["args"]) for call in asked}
+    return ExtendedModelResponse(response, Command(update=turn.update)) if turn.update else response
+
+
+def _history(turn: Turn) -> Recall:
+    if turn.plan and turn.plan.source:
+        return Recall.from_blocks(turn.plan.source.prompt.history.blocks)
+    return Recall(convert_to_openai_messages(turn.request.messages), "openai-chat")
+
+
+def _recall(runtime: ToolRuntime[Any, Any], id: str = "", query: str = "", page: int = 1) -> str:
+    answers: dict[str | None, str] = runtime.state.get("_recalled", {})
+    return answers.get(runtime.tool_call_id, "The history could not be read. Try again.")

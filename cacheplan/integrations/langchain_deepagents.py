@@ -1,0 +1,87 @@
+"""The LangChain middleware for Deep Agents: it replaces their summarization and files what leaves the prompt."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, NamedTuple, NotRequired
+
+from deepagents.backends import CompositeBackend
+from deepagents.backends.protocol import BackendProtocol, WriteResult
+from deepagents.middleware.summarization import SummarizationState, create_summarization_middleware
+from langchain.agents.middleware.types import ModelResponse, PrivateStateAttr
+
+from cacheplan.integrations.guard import contained
+from cacheplan.integrations.langchain import CachePlanMiddleware, CachePlanState, Request, Response, Turn
+from cacheplan.planner.prompt import short_hash
+from cacheplan.providers.blocks import Kind
+
+
+class DeepAgentsState(CachePlanState, SummarizationState):
+    _filed: NotRequired[Annotated[list[str], PrivateStateAttr]]
+    """Ids of the blocks that are in a file already."""
+
+
+class Evicted(NamedTuple):
+    path: str
+    text: str
+    filed: list[str]
+
+    def book(self, turn: Turn, result: WriteResult) -> None:
+        if result.error:
+            raise OSError(result.error)
+        turn.update["_filed"] = self.filed
+
+
+class DeepAgentsMiddleware(CachePlanMiddleware):
+    """`backend` is the agent's own; other keywords are those of `CachePlanMiddleware`.
+
+    A model that cannot be planned keeps the summarization of Deep Agents, or its history would outgrow the window.
+    """
+
+    state_schema = DeepAgentsState
+
+    def __init__(self, backend: BackendProtocol, **options: Any) -> None:
+        super().__init__(**options)
+        self._backend = backend
+        root = backend.artifacts_root if isinstance(backend, CompositeBackend) else ""
+        self._folder = f"{root.rstrip('/')}/conversation_history"
+
+    @property
+    def name(self) -> str:
+        """`create_deep_agent` replaces the default of the same name, in its general-purpose subagent too."""
+        return "SummarizationMiddleware"
+
+    def _call(self, turn: Turn, handler: Callable[[Request], ModelResponse[Any]]) -> Response:
+        if not turn.planned:
+            theirs = create_summarization_middleware(turn.request.model, self._backend)
+            return theirs.wrap_model_call(turn.request, handler)
+        response = handler(turn.request)
+        with contained("filing evicted history"):
+            if evicted := self._evicted(turn):
+                evicted.book(turn, self._backend.write(evicted.path, evicted.text))
+        return response
+
+    async def _acall(self, turn: Turn, handler: Callable[[Request], Awaitable[ModelResponse[Any]]]) -> Response:
+        if not turn.planned:
+            theirs = create_summarization_middleware(turn.request.model, self._backend)
+            return await theirs.awrap_model_call(turn.request, handler)
+        response = await handler(turn.request)
+        with contained("filing evicted history"):
+            if evicted := self._evicted(turn):
+                evicted.book(turn, await self._backend.awrite(evicted.path, evicted.text))
+        return response
+
+    def _evicted(self, turn: Turn) -> Evicted | None:
+        if turn.plan is None or turn.plan.outcome is None:
+            return None
+        outcome, state = turn.plan.outcome, dict[str, Any](turn.request.state)
+        filed, layout = set(state.get("_filed", ())), outcome.view.layout
+        new = {
+            block.handle: f"## {block.kind.name.lower()}, id {block.handle}\n\n{block.tool}{block.text}\n"
+            for index, block in enumerate(outcome.view.prompt.history.blocks)
+            if layout.hides(index) and block.kind != Kind.THINKING and block.handle not in filed
+        }
+        if not new:
+            return None
+        # Named by content, so that threads and branches on one backend never overwrite each other.
+        path = f"{self._folder}/{short_hash(outcome.step.conversation)}/{len(filed):05}-{short_hash(*new)}.md"
+        text = "\n".join(new.values()).encode(errors="replace").decode()
+        return Evicted(path, text, sorted({*filed, *new}))
