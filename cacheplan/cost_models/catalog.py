@@ -24,6 +24,7 @@ _CACHES = {
 }
 # Bedrock ("us.anthropic.claude-x-v1:0"), Vertex ("claude-x@2025") and gateways ("openai/gpt-x") decorate names.
 _DECORATION = re.compile(r"^(?:.*/)?(?:(?:[a-z-]+\.)?anthropic\.)?|-v\d+(?::\d+)?$|@.*$|\[1m\]$")
+_VERSION_FIRST = re.compile(r"^claude-([4-9])\.(\d)-([a-z]+)")  # as OpenRouter spells them
 _REGIONAL = re.compile(r"(?:^|/)(?!global)[a-z-]+\.anthropic\.")
 _REGIONAL_PREMIUM = 1.1
 
@@ -75,7 +76,7 @@ def _resolve(name: str, override: ModelOverride | None, hour: int) -> Model | No
 
 
 def _published(name: str, hour: int) -> Model | None:
-    info = _price_record(_DECORATION.sub("", name.lower()))
+    info = _price_record(_VERSION_FIRST.sub(r"claude-\3-\1-\2", _DECORATION.sub("", name.lower())))
     if info is None:
         return None
     listed = info.get_prices(datetime.fromtimestamp(hour * rules.HOUR, UTC))
@@ -113,8 +114,8 @@ def _complete(per_million: list[Any], cache: CacheRules) -> Prices:
         short = long = plain
     else:
         read = plain / 10 if read is None else read
-        short = short or plain * rules.SHORT_WRITE_MULTIPLE
-        long = long or plain * rules.LONG_WRITE_MULTIPLE[cache.kind]
+        short = plain * rules.SHORT_WRITE_MULTIPLE if short is None else short
+        long = plain * rules.LONG_WRITE_MULTIPLE[cache.kind] if long is None else long
     return Prices(*(price / 1e6 for price in (plain, plain if read is None else read, short, long, output or 0.0)))
 
 

@@ -58,7 +58,7 @@ def facts(name: str) -> dict[str, Any]:
     if "gemini" in name:
         return {"cache": automatic(2048 if _version(name) < (3, 0) else 4096, 1), "window": 1_048_576}
     if "deepseek" in name:
-        return {"cache": CacheRules("automatic", 64, ((6 * HOUR, 0.98),), step_tokens=64), "window": 1_000_000}
+        return {"cache": CacheRules("automatic", 64, ((6 * HOUR, 0.98),), step_tokens=128), "window": 1_000_000}
     return {"cache": automatic(), "window": DEFAULT_WINDOW, "keeps_thinking": not name.startswith("gpt-")}
 
 

@@ -1,5 +1,7 @@
 """Carries out the best option that fits and whose specialist succeeds."""
 
+from math import inf
+
 from cacheplan.planner.edits import Edit
 from cacheplan.planner.effects import Steps
 from cacheplan.planner.fit import fits, force_fit
@@ -16,7 +18,7 @@ def carry_out(outcome: Outcome, occasion: Occasion, hopeless: bool) -> Steps[boo
         edit = option.edit
         paid_summary = edit.action == "summarize" and edit.route not in ("local", "ready")
         # An edit is offered once for each lifetime, and must be paid for once at most.
-        if edit.size > limit or edit in tried or (paid_summary and ledger.local_only):
+        if edit.size > limit or edit in tried or (paid_summary and (ledger.local_only or edit.fee_usd == inf)):
             continue
         tried.add(edit)
         if occasion.preview:

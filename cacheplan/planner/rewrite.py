@@ -139,14 +139,24 @@ def run_compressor(job: CompressJob, ledger: Ledger) -> Steps[Sequence[str]]:
     if not ledger.local_only:
         try:
             done = yield Compress(job, local=False)
-            for excerpt, text in zip(job.excerpts, done.texts, strict=True):
-                if len(text) > len(excerpt.text) + 200 or (job.mode != "old" and excerpt.text and not text.strip()):
-                    raise SpecialistError("its result was empty or larger than its input", done.cost_usd)
+            if problem := _unusable(job, done.texts):
+                raise SpecialistError(problem, done.cost_usd)
             ledger.runs.append(SpecialistRun("compress", done.cost_usd))
             return list(done.texts)
         except Exception as error:
             ledger.failed("compress", error)
     return list((yield Compress(job, local=True)).texts)
+
+
+def _unusable(job: CompressJob, texts: Sequence[str]) -> str:
+    if len(texts) != len(job.excerpts) or not all(isinstance(text, str) for text in texts):
+        return "it did not return one text for each excerpt"
+    pairs = [(excerpt.text, text) for excerpt, text in zip(job.excerpts, texts, strict=True) if excerpt.text.strip()]
+    if any(len(text) > len(original) + 200 for original, text in pairs):
+        return "its result was larger than its input"
+    # One old result may hold nothing worth keeping, but not a whole batch of them.
+    empty = [not text.strip() for _, text in pairs]
+    return "its result was empty" if any(empty) and (job.mode != "old" or all(empty)) else ""
 
 
 def write_summary(edit: Edit, editor: Editor, ledger: Ledger) -> Steps[Layout | None]:

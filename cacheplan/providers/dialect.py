@@ -56,7 +56,8 @@ class Dialect(ABC):
     def check_parameters(self, request: Mapping[str, Any]) -> None:
         """The shapes of those that the planner reads or adds to."""
         for key in ("extra_body", "extra_headers", "prompt_cache_options"):
-            if request.get(key) and not isinstance(request[key], Mapping):
+            value = request.get(key)
+            if value and not (isinstance(value, Mapping) and all(isinstance(name, str) for name in value)):
                 raise MalformedRequestError(key, "expected an object")
         if not all(isinstance(beta, str) for beta in self._listed(request, "betas")):
             raise MalformedRequestError("betas", "expected a list of strings")

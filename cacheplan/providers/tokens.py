@@ -21,7 +21,8 @@ def estimate_tokens(text: str) -> float:
     size = len(text)
     if size > _SAMPLE_CHARS:
         width, stride = _SAMPLE_CHARS // 4, size // 4
-        sample = "".join([text[start : start + width] for start in range(stride // 2 - width // 2, size, stride)])
+        starts = range((stride - width) // 2, 4 * stride, stride)
+        sample = "".join([text[start : start + width] for start in starts])
         return _weigh(sample) * size / len(sample)
     return _weigh(text)
 
