@@ -28,6 +28,7 @@ Send: TypeAlias = Callable[[Json], Any]
 LOCAL_COMPRESSOR, LOCAL_SUMMARIZER = LocalCompressor(), LocalSummarizer()
 _WORDS_PER_TOKEN = 0.37  # leaves a third of the summary for identifiers that are copied in
 _THINKING_ROOM_TOKENS = 6000
+_INSTRUCTION_TOKENS = 200
 
 
 class Work(NamedTuple):
@@ -127,7 +128,8 @@ class Driver:
         if effect.route in ("cached", "native"):
             request = render(source, effect.view, [(at, False) for at in effect.reads], effect.notes, effect.end)
             dialect.finish(request, prompt.model)
-            room = dialect.window(request, prompt.model) - effect.tokens * 1.05
+            free = dialect.window(request, prompt.model) - effect.tokens * 1.02 - _INSTRUCTION_TOKENS
+            room = max(free, job.max_tokens)
             request = dialect.side_request(
                 request, int(min(2 * job.max_tokens * effect.view.scale + _THINKING_ROOM_TOKENS, room))
             )

@@ -9,11 +9,12 @@ from cachetools import LRUCache
 from cacheplan.integrations.forking import ForkSafe
 from cacheplan.integrations.stores import MemoryStore
 from cacheplan.planner.protocols import Store
-from cacheplan.planner.state import Layout, Record, decode, encode
+from cacheplan.planner.state import Layout, Record, Step, decode, encode
 
 T = TypeVar("T")
-_RETRY_AFTER_SECONDS = 2.0
+RETRY_AFTER_SECONDS = 2.0
 _LAYOUTS_DECODED = 1024
+_STANDBY_BYTES = 16 * 2**20
 _log = logging.getLogger("cacheplan")
 
 
@@ -21,7 +22,8 @@ class Records(ForkSafe):
     """Everything is also kept in this process's memory, which answers when the shared store cannot."""
 
     def __init__(self, shared: Store | None, clock: Callable[[], float], ttl_seconds: float) -> None:
-        self._shared, self._local, self._clock, self._ttl_seconds = shared, MemoryStore(clock=clock), clock, ttl_seconds
+        self._shared, self._clock, self._ttl_seconds = shared, clock, ttl_seconds
+        self._local = MemoryStore(clock=clock) if shared is None else MemoryStore(_STANDBY_BYTES, clock)
         self._layouts: LRUCache[tuple[str, str], Layout] = LRUCache(_LAYOUTS_DECODED)
         super().__init__()
         self._failed_at: float | None = None
@@ -35,12 +37,15 @@ class Records(ForkSafe):
             with self._lock:  # layouts never change, and are too large to decode on every call
                 if (layout := self._layouts.get((tenant, keys[0]))) is not None:
                     return [layout]
-        shared = self._ask(lambda store: store.get(tenant, keys), notes) or [None] * len(keys)
-        values = zip(keys, shared, self._local.get(tenant, keys), strict=True)
-        return [
-            self._decoded(tenant, key, theirs, notes) or self._decoded(tenant, key, ours, notes)
-            for key, theirs, ours in values
-        ]
+        shared = self._ask(lambda store: store.get(tenant, keys), notes)
+        records, restored = [], shared is None
+        for key, theirs, ours in zip(keys, shared or [None] * len(keys), self._local.get(tenant, keys), strict=True):
+            record = self._decoded(tenant, key, theirs, notes)
+            if record is None and isinstance(record := self._decoded(tenant, key, ours, notes), Step) and not restored:
+                restored = True
+                self._restore_layout(tenant, key, record, notes)
+            records.append(record)
+        return records
 
     def save(self, tenant: str, key: str, record: Record, if_absent: bool, notes: list[str]) -> Record | None:
         value, ttl = encode(record), self._ttl_seconds * (2 if isinstance(record, Layout) else 1)
@@ -69,10 +74,16 @@ class Records(ForkSafe):
         if self._shared is not None:
             self._shared.delete(tenant)
 
+    def _restore_layout(self, tenant: str, step_key: str, step: Step, notes: list[str]) -> None:
+        """The store has lost a step that we still have. The next step will name its edits, so others need them too."""
+        key = f"{step_key.partition('step:')[0]}layout:{step.layout}"
+        if value := self._local.get(tenant, [key])[0]:
+            self._ask(lambda store: store.put(tenant, key, value, 2 * self._ttl_seconds), notes)
+
     def _ask(self, operation: Callable[[Store], T], notes: list[str]) -> T | None:
         if self._shared is None:
             return None
-        if self._failed_at is None or not 0 <= self._clock() - self._failed_at < _RETRY_AFTER_SECONDS:
+        if self._failed_at is None or not 0 <= self._clock() - self._failed_at < RETRY_AFTER_SECONDS:
             try:
                 answer = operation(self._shared)
             except Exception as error:

@@ -10,6 +10,18 @@ _APIS = {"/v1/messages": "anthropic", "/chat/completions": "openai-chat", "/resp
 _HOSTS_BY_CLASS: dict[str, Host] = {"Bedrock": "bedrock", "Vertex": "vertex", "Azure": "azure", "Foundry": "azure"}
 _ACCOUNT = ("organization", "project", "project_id", "workspace_id", "region", "aws_region", "aws_profile")
 _SECRETS = ("api_key", "auth_token", "aws_access_key", "_azure_ad_token")
+# Of Google's and Anthropic's credential objects. The last is a fixed token, which is all that there is to go by.
+_PRINCIPAL = (
+    "service_account_email",
+    "client_id",
+    "_profile",
+    "_env_var",
+    "_organization_id",
+    "_service_account_id",
+    "_workspace_id",
+    "_federation_rule_id",
+    "_token",
+)
 _IDENTIFYING_HEADERS = ("authorization", "api-key", "organization", "project", "workspace", "virtual-key")
 
 
@@ -27,7 +39,7 @@ def api_of(options: Any) -> str:
 
 def host_of(client: Any, api: str, model: object) -> Host:
     for base in type(client).__mro__:
-        if base.__module__.startswith(("anthropic.", "openai.")):
+        if base.__module__.partition(".")[0] in ("anthropic", "openai"):
             for word, host in _HOSTS_BY_CLASS.items():
                 if word in base.__name__:
                     return host
@@ -46,12 +58,13 @@ def tenant_of(client: Any, headers: Mapping[str, Any]) -> str:
     if workload := fields.get("workload_identity"):
         identity += [value for value in dict(workload).values() if isinstance(value, str)]
     if credentials := fields.get("credentials"):
-        identity += [getattr(credentials, name, None) for name in ("service_account_email", "client_id", "profile")]
+        identity += [getattr(credentials, name, None) for name in _PRINCIPAL]
     elif provider := fields.get("_api_key_provider"):
         identity.append(getattr(provider, "__qualname__", None))
     else:
         identity += [fields.get(name) for name in _SECRETS]
-    sent = {name.lower(): value for name, value in (*client._custom_headers.items(), *headers.items())}
+    given = (*client._custom_headers.items(), *headers.items())
+    sent = {name.lower(): value for name, value in given if isinstance(value, str)}
     for name, value in sorted(sent.items()):
         if any(word in name for word in _IDENTIFYING_HEADERS):
             identity += [name, value]

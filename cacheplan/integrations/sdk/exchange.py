@@ -21,12 +21,12 @@ class Exchange:
         self.raw = any(name.lower() == _RAW for name in self.headers)
         """The caller gets the HTTP response, and may read its bytes without the SDK."""
         self.request = {key: value for key, value in options.json_data.items() if type(value).__name__ not in _ABSENT}
-        # A beta that the planner adds must join the client's own, not replace them.
-        betas = {name: value for name, value in client._custom_headers.items() if name.lower() == _BETA}
-        if betas and not any(name.lower() == _BETA for name in self.headers):
-            self.request["extra_headers"] = {**betas, **self.headers}
-        elif self.headers:
-            self.request["extra_headers"] = self.headers
+        given = {name: value for name, value in self.headers.items() if isinstance(value, str)}
+        if not any(name.lower() == _BETA for name in given):
+            # A beta that the planner adds must join the client's own, not replace them.
+            given |= {name: value for name, value in client._custom_headers.items() if name.lower() == _BETA}
+        if given:
+            self.request["extra_headers"] = given
         if options.extra_json:
             self.request["extra_body"] = options.extra_json
 
@@ -57,6 +57,6 @@ class Exchange:
         options, body = copy(self._options), dict(request)
         headers, options.extra_json = body.pop("extra_headers", None), body.pop("extra_body", None)
         if headers and headers != self.request.get("extra_headers"):
-            options.headers = headers
+            options.headers = {**self.headers, **headers}
         options.json_data = body
         return options

@@ -50,6 +50,9 @@ def _copy(client: Any, wrapping: Wrapping, /, **options: Any) -> Any:
     copy = type(client).copy(client, **options)
     copy.request = partial(_arequest if iscoroutinefunction(copy.close) else _request, copy, wrapping)
     copy.copy = copy.with_options = partial(_copy, copy, wrapping)
+    if sdk_of(copy) == "anthropic" and not wrapping.observe_only and hasattr(copy.beta.messages, "tool_runner"):
+        # By default the runner leaves its history on the server, where it cannot be planned.
+        copy.beta.messages.tool_runner = partial(copy.beta.messages.tool_runner, thread=False)
     return copy
 
 

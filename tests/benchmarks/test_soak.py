@@ -1,0 +1,9 @@
+from benchmarks.soak import MUST_BE_ZERO, soak
+from tests.redis_server import redis_server  # noqa: F401
+
+
+def test_a_short_soak_breaks_no_call_and_loses_no_turn(tmp_path, redis_server):  # noqa: F811
+    figures = soak(tmp_path, redis_server, conversations=8, calls=40, workers=2)
+    assert {name: figures[name] for name in MUST_BE_ZERO} == dict.fromkeys(MUST_BE_ZERO, 0)
+    assert (figures["calls"], figures["workers killed"], figures["Redis restarts"]) == (320, 1, 1)
+    assert figures["summarize"] and figures["injected faults met"] and figures["prefixes compared"] > 200

@@ -1,0 +1,69 @@
+"""A fake provider, a planner on its clock, and wrapped clients between them."""
+
+import asyncio
+
+import httpx2
+import orjson
+
+import cacheplan
+from tests.fake_provider import MODELS, AnthropicAgent, ChatAgent, FakeProvider, ResponsesAgent
+
+AGENTS = [AnthropicAgent, ChatAgent, ResponsesAgent]
+
+
+class Rig:
+    def __init__(self, window=None, settings=None, provider=None, **planner_options):
+        self.provider = provider or FakeProvider(window=window)
+        models = {name: {"window": window} for name in MODELS} if window else {}
+        self.settings = {"keep_tokens": 1500, "summary_tokens": 400, "models": models, **(settings or {})}
+        self.planner = cacheplan.Planner(settings=self.settings, clock=self.provider.clock, **planner_options)
+        self.plans = []
+
+    def wrap(self, client, **options):
+        return cacheplan.wrap(client, planner=self.planner, on_plan=self.plans.append, **options)
+
+    def client(self, kind=AnthropicAgent, is_async=False, **options):
+        name = "async_" * is_async + ("anthropic" if kind is AnthropicAgent else "openai")
+        return self.wrap(getattr(self.provider, name)(), **options)
+
+    def agent(self, kind=AnthropicAgent, model=None, client=None, is_async=False, **options):
+        return kind(client or self.client(kind, is_async), model, clock=self.provider.clock, **options)
+
+    def refusing(self, refuses, message, sdk="anthropic", status=400):
+        """A client behind a gateway that answers `message` whenever `refuses(body text)`; and all that it was sent."""
+        inner, seen = self.provider.http_client(), []
+
+        def gateway(request):
+            seen.append(orjson.loads(request.content))
+            if refuses(request.content.decode()):
+                return httpx2.Response(status, json={"error": {"type": "invalid_request_error", "message": message}})
+            return inner.send(request)
+
+        http_client = httpx2.Client(transport=httpx2.MockTransport(gateway))
+        return self.wrap(getattr(self.provider, sdk)(http_client=http_client)), seen
+
+    @property
+    def actions(self):
+        return {plan.action for plan in self.plans}
+
+
+def run(agent, calls):
+    return asyncio.run(agent.arun(calls)) if asyncio.iscoroutinefunction(agent.client.close) else agent.run(calls)
+
+
+def run_until(agent, action):
+    for _ in range(100):
+        if agent.run(1) and cacheplan.last_plan().action == action:
+            return agent
+    raise AssertionError(f"no call chose to {action}")
+
+
+def unmarked(value):
+    """Without markers, and with a lone text part as the string that it equals."""
+    if isinstance(value, dict):
+        return {k: unmarked(v) for k, v in value.items() if k not in ("cache_control", "prompt_cache_breakpoint")}
+    if isinstance(value, list):
+        items = [unmarked(item) for item in value]
+        lone = len(items) == 1 and isinstance(items[0], dict) and items[0].keys() == {"type", "text"}
+        return items[0]["text"] if lone else items
+    return value
