@@ -15,6 +15,9 @@ GAP_EDGES = (60.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0, 7200.0, 43200.0, inf)
 AGE_EDGES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 """Lower ends, in calls made."""
 
+_FIRST_PAUSE = 2  # the first class of gaps that a cache may not outlast
+# An agent starts by reading a lot, which says little about how it will grow later.
+_OPENING_CALLS = 5
 _ENDED_AFTER_SECONDS = 3600.0
 _TRACKED_CONVERSATIONS = 10_000
 # An edit is repaid within a few dozen calls or not at all, so survival is matched on that scale.
@@ -25,7 +28,7 @@ _MAX_CALLS_LEFT = 200.0
 _PRIOR_CONVERSATIONS = 8.0
 _PRIOR_OPENINGS = 2.0
 _PRIOR_TOOL_GAPS, _PRIOR_PERSON_GAPS = 200.0, 20.0
-_PRIOR_CALLS = 100.0
+_PRIOR_CALLS, _PRIOR_TURNS, _PRIOR_PAUSES = 100.0, 10.0, 3.0
 _APPLICATION_CALLS = 60.0
 _OPENING_MEMORY = 0.98
 
@@ -107,7 +110,7 @@ class Forecaster:
             [share * _PRIOR_TOOL_GAPS * weight for share in prior.tool_gaps],
             [share * _PRIOR_PERSON_GAPS * weight for share in prior.person_gaps],
         )
-        self._calls = _PRIOR_CALLS * weight
+        self._calls = self._growing_calls = _PRIOR_CALLS * weight
         self._people = self._calls * prior.person_share
         self._grown = self._calls * prior.growth_tokens
         self._grown_results = self._grown * prior.result_share
@@ -130,16 +133,16 @@ class Forecaster:
         """The pace after one more call. Pure, so that a preview can use it."""
         slot = bisect_left(GAP_EDGES, gap)
         gaps = (*pace.gaps[:slot], pace.gaps[slot] + 1, *pace.gaps[slot + 1 :])
-        # A minute is a pause only when a person took it; tools and generation can take that long unattended.
-        paused = pace.paused or slot >= (1 if person else 2)
-        return Pace(
-            pace.calls + 1, pace.grown + grown, pace.grown_results + grown_results, pace.people + person, gaps, paused
-        )
+        if pace.calls <= _OPENING_CALLS:
+            grown = grown_results = 0.0
+        sums = pace.grown + grown, pace.grown_results + grown_results
+        return Pace(pace.calls + 1, *sums, pace.people + person, gaps, pace.paused or slot >= _FIRST_PAUSE)
 
     def learn(self, conversation: str, before: Pace, after: Pace, now: float) -> None:
         person = after.people > before.people
         self._calls += 1
         self._people += person
+        self._growing_calls += before.calls > _OPENING_CALLS
         self._grown += after.grown - before.grown
         self._grown_results += after.grown_results - before.grown_results
         if before.paused:  # the pause that shows a conversation to be attended is not a fair sample of its gaps
@@ -178,24 +181,36 @@ class Forecaster:
             next_call, left = min(max(hints.calls_left, 0.0), 1.0), min(max(hints.calls_left, 1.0), _MAX_CALLS_LEFT)
 
         seen = pace.calls - 1
-        borrowed = _APPLICATION_CALLS / self._calls
+        borrowed = _APPLICATION_CALLS / self._growing_calls
         grown = pace.grown + self._grown * borrowed
-        person_share = (pace.people + 10 * self._people / self._calls) / (seen + 10)
-        attended = self._attended_chance(pace, hints)
-        tool, person = self._gaps
-        of_tool = attended * (1 - person_share) * _APPLICATION_CALLS / sum(tool)
-        of_person = attended * person_share * _APPLICATION_CALLS / sum(person)
-        weight = seen + _APPLICATION_CALLS
-        gaps = [(own + t * of_tool + p * of_person) / weight for own, t, p in zip(pace.gaps, tool, person, strict=True)]
-        gaps[0] += 1 - sum(gaps)
+        growth = grown / (max(seen - _OPENING_CALLS, 0) + _APPLICATION_CALLS)
         result_share = (pace.grown_results + self._grown_results * borrowed) / grown
-        return Outlook(next_call, left, grown / weight, result_share, gaps, attended)
+        attended = self._attended_chance(pace, hints)
+        return Outlook(next_call, left, growth, result_share, self._next_gap(pace, attended), attended)
+
+    def _person_share(self, pace: Pace) -> float:
+        return (pace.people + _PRIOR_TURNS * self._people / self._calls) / (pace.calls - 1 + _PRIOR_TURNS)
+
+    def _next_gap(self, pace: Pace, attended: float) -> list[float]:
+        """The application's gaps, scaled by how often this conversation pauses, plus any rhythm of its own."""
+        (tool, person), person_share, seen = self._gaps, self._person_share(pace), pace.calls - 1
+        of_tool, of_person = (1 - person_share) / sum(tool), person_share / sum(person)
+        gaps = [t * of_tool + p * of_person for t, p in zip(tool, person, strict=True)]
+        expected = sum(gaps[_FIRST_PAUSE:]) * seen
+        rate = attended * (_PRIOR_PAUSES + sum(pace.gaps[_FIRST_PAUSE:])) / (_PRIOR_PAUSES + expected)
+        for slot in range(_FIRST_PAUSE, len(gaps)):
+            gaps[slot] *= rate
+            # One gap of some length is chance; only its repeats are a rhythm.
+            if pace.gaps[slot] > 1:
+                gaps[slot] += max(pace.gaps[slot] - 1 - gaps[slot] * seen, 0) / (seen + _PRIOR_TURNS)
+        total = sum(gaps)
+        return [share / total for share in gaps]
 
     def wait(self, outlook: Outlook, person: bool, pace: Pace) -> list[float]:
         """The next gap over `GAP_EDGES` once it is known who answers. What is missing from 1 never comes back."""
         counts = self._gaps[person]
         # Conversations end on the model's word to a person, so that is where the chance of an end falls.
-        person_share = max((pace.people + 10 * self._people / self._calls) / (pace.calls + 9), 1e-6)
+        person_share = max(self._person_share(pace), 1e-6)
         ends = min((1 - outlook.next_call) / person_share, 0.5 if outlook.next_call > 0.5 else 1.0) if person else 0.0
         returns = (1 - max(ends, 1 - outlook.next_call)) * outlook.attended / sum(counts)
         return [count * returns for count in counts]
@@ -210,7 +225,7 @@ class Forecaster:
             tool_gaps=tuple(tool),
             person_gaps=tuple(person),
             person_share=round(self._people / self._calls, 4),
-            growth_tokens=max(round(self._grown / self._calls), 1),
+            growth_tokens=max(round(self._grown / self._growing_calls), 1),
             result_share=round(min(self._grown_results / self._grown, 1), 3),
             attended_share=round(min(self._attended / self._lasting, 1), 3),
         )
@@ -219,8 +234,8 @@ class Forecaster:
         if pace.paused or hints.unattended is not None:
             return float(not hints.unattended)
         share = min(self._attended / self._lasting, 0.99)
-        person = self._gaps[True]
-        never_paused: float = share * (person[0] / sum(person)) ** pace.people
+        tool, person = (sum(counts[:_FIRST_PAUSE]) / sum(counts) for counts in self._gaps)
+        never_paused: float = share * person**pace.people * tool ** (pace.calls - 1 - pace.people)
         return never_paused / (never_paused + 1 - share)
 
     def _count_life(self, calls: int, sign: int) -> None:

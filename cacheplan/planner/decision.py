@@ -15,6 +15,10 @@ from cacheplan.planner.settings import Settings
 from cacheplan.providers.cache import Hit, expected_usage
 
 _SURE_HIT = 0.9
+# A horizon's terms are rounded to powers of this, so that few need solving. Finer steps choose no better.
+_STEP = 2.2
+_RAREST_PAUSE = 2e-3
+_TYPICAL_GENERATION = 3
 
 
 @dataclass(slots=True)
@@ -127,18 +131,18 @@ def horizon_of(situation: Situation) -> Horizon:
     model, settings, outlook, editor = situation.model, situation.settings, situation.outlook, situation.editor
     fee = editor.summary_fee
     seconds = settings.summary_tokens / SUMMARY_TOKENS_PER_SECOND if fee is None else fee.seconds
-    surcharge = settings.summary_price_usd * (situation.generation + 1) + seconds * settings.wait_price_usd
-    keep = max(settings.keep_tokens, 1000)
+    surcharge = settings.summary_price_usd * _TYPICAL_GENERATION + seconds * settings.wait_price_usd
+    keep = 1.2 * max(settings.keep_tokens, 1000)  # a cut falls between turns, so a little more is kept
     return horizon_for(
         Terms(
             model.prices,
             3 if situation.long_lifetime and situation.trust else 1,
             _rounded(situation.limit, 1.2),
-            _rounded(situation.head, 1.6) if situation.head > 1000 else 0.0,
+            _rounded(situation.head) if situation.head > 1000 else 0.0,
             # Rounded up: a future edit that looked cheaper than a present one would be put off for ever.
-            keep * 1.3 ** ceil(log(max(situation.floor / keep, 1.01), 1.3)),
-            max(_rounded(outlook.calls_left, 1.5), 1.0),
-            _rounded(max(outlook.growth, 100), 1.8),
+            keep * 1.5 ** ceil(log(max(situation.floor / keep, 1.0), 1.5)),
+            max(_rounded(outlook.calls_left), 1.0),
+            _rounded(max(outlook.growth, 100)),
             min(max(round(outlook.result_share * 4) / 4, 0.1), 0.9),
             _pauses(model.cache, outlook.gaps, situation.trust),
             situation.loss,
@@ -146,7 +150,7 @@ def horizon_of(situation: Situation) -> Horizon:
             editor.compress_fee,
             settings.summary_tokens,
             fee,
-            _rounded(surcharge, 2) if editor.can_summarize else inf,
+            surcharge if editor.can_summarize else inf,
         )
     )
 
@@ -154,7 +158,7 @@ def horizon_of(situation: Situation) -> Horizon:
 def _pauses(rules: CacheRules, gaps: Sequence[float], trust: float) -> tuple[Pause, ...]:
     """Three classes of gap: the cache is warm, it depends on the lifetime or on luck, or it is cold."""
     warm_to, cool_to, warm_hit, cool_hit = _classes(rules)
-    cool, cold = (_rounded(max(sum(some), 5e-4), 1.7) for some in (gaps[warm_to:cool_to], gaps[cool_to:]))
+    cool, cold = (_rounded(max(sum(some), _RAREST_PAUSE)) for some in (gaps[warm_to:cool_to], gaps[cool_to:]))
     total = max(cool + cold, 1.0)
     cool, cold = cool / total, cold / total
     return Pause(1 - cool - cold, warm_hit * trust, trust), Pause(cool, cool_hit * trust, trust), Pause(cold, 0.0, 0.0)
@@ -168,5 +172,5 @@ def _classes(rules: CacheRules) -> tuple[int, int, float, float]:
     return warm_to, cool_to, hit[0], sum(hit[warm_to:cool_to]) / max(cool_to - warm_to, 1)
 
 
-def _rounded(value: float, ratio: float) -> float:
+def _rounded(value: float, ratio: float = _STEP) -> float:
     return float(ratio ** round(log(value, ratio))) if value > 0 else 0.0

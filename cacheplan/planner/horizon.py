@@ -8,6 +8,7 @@ conversation grows, pauses or ends.
 from bisect import bisect_right
 from enum import IntEnum
 from functools import lru_cache
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +19,13 @@ from cacheplan.cost_models.prices import Amount, PriceList, Usage
 from cacheplan.planner.protocols import Fee
 from cacheplan.providers.cache import Hit, billed_as, expected_usage
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 
 _RESULTS_GRID = (0, 8, 16, 25, 35, 47, 62, 80, 105, 140, 200, 400)
 _OTHERS_GRID = (0, 8, 18, 32, 50, 75, 110, 170, 280, 500)
 _GROWTH_MULTIPLES = (0.2, 0.55, 2.25)  # equally likely; most calls add little and a few add a lot
 _IMPOSSIBLE = 1e9
+_SWEEPS_PER_CALL_LEFT, _MAX_SWEEPS = 4, 64
 
 
 class Lifetime(IntEnum):
@@ -108,17 +110,17 @@ class Horizon:
         to_results = np.where(others < 0, 0.0, terms.result_share) * added
         growth = self._spread(results + to_results, others + added - to_results).mean(axis=0).T
         goes_on = 1 - 1 / terms.calls_left
-        moves = goes_on * moves.transpose(0, 2, 1)
-        chances = np.array([pause.chance for pause in terms.pauses])
-        values = np.zeros((terms.lifetimes, len(results)))
-        for sweep in range(400):
-            best = (costs + (values @ moves).reshape(len(costs), 1, 1, -1)).min(axis=0)
-            updated = (chances @ best.reshape(len(chances), -1)).reshape(values.shape) @ growth
-            change, values = updated - values, updated
-            # Once every state moves alike, the sweeps left only add a constant, which no choice depends on.
-            if sweep % 8 == 7 and np.ptp(change) < 0.02 * change.min():
-                break
-        rest = float(change.min()) * (terms.calls_left - 1)
+        chances = np.array([pause.chance for pause in terms.pauses], np.float32)
+        costs, growth = costs.astype(np.float32), growth.astype(np.float32)
+        moves = np.ascontiguousarray(goes_on * moves.transpose(0, 2, 1), np.float32)
+        values, options = np.zeros((terms.lifetimes, len(results)), np.float32), np.empty_like(costs)
+        for _ in range(min(ceil(_SWEEPS_PER_CALL_LEFT * terms.calls_left), _MAX_SWEEPS)):
+            np.add(costs, (values @ moves).reshape(len(costs), 1, 1, -1), out=options)
+            best = np.minimum.reduce(options)
+            before, values = values, (chances @ best.reshape(len(chances), -1)).reshape(values.shape) @ growth
+        # By now an edit has long been repaid or replaced, so each further sweep would add what the last one did, less
+        # the chance of an end. That depends on the lifetime held, and hardly on the sizes.
+        rest = np.median(values - before, axis=1, keepdims=True) * (terms.calls_left - 1)
         return values + rest, best @ growth + rest
 
     def _actions(self, results: Array, others: Array) -> tuple[Array, Array]:

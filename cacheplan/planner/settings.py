@@ -34,9 +34,9 @@ class Settings(BaseModel):
     """A scenario, or (share fetched again, extra calls per 1,000 tokens removed). Observed re-fetches raise it."""
     unrepeatable_loss: Annotated[float, Field(ge=1)] = 1.25
     """Multiplies the loss of removing what cannot be fetched again."""
-    summary_price_usd: NonNegativeFloat = 0.02
+    summary_price_usd: NonNegativeFloat = 0.01
     """Charged for each generation of summary: once for the first, twice for the second."""
-    wait_price_usd: NonNegativeFloat = 0.001
+    wait_price_usd: NonNegativeFloat = 0.0005
     """Charged for each second that a call waits for a specialist."""
 
     native_edits: bool = False
