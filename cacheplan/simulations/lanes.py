@@ -29,8 +29,8 @@ class Rules(NamedTuple):
     keep_tokens: Array
     fresh_only: Array
     """The summary request never reads the cache."""
-    refetched_share: Array
-    extra_calls_per_1k: Array
+    refetched_share: Amount
+    extra_calls_per_1k: Amount
 
 
 class Quote(NamedTuple):
@@ -84,14 +84,14 @@ class Lanes:
         outline, table, call, binds = self.outline, self._table, self.call, self.model.binds_thinking
         cut, refetched_after = self._floor(lanes)
         in_force, before = self._in_force[lanes], self.size[lanes]
-        tokens, thinking = self._cuts[:, cut]
+        tokens, thinking = self._cuts.take(cut, axis=1)
         recent = outline.tokens[call] - tokens + refetched_after
         summary = self.scenario.settings.summary_tokens
         size = outline.head + summary + SUMMARY_FRAME_TOKENS + recent
         if binds:
             size -= outline.thinking[call] - thinking
-            recent -= np.maximum(table[_THINKING, in_force] - thinking, 0)
-        possible = (cut > table[_CUT, in_force]) & (size <= before - MIN_REMOVED_TOKENS)
+            recent -= np.maximum(table[_THINKING][in_force] - thinking, 0)
+        possible = (cut > table[_CUT][in_force]) & (size <= before - MIN_REMOVED_TOKENS)
         if not possible.all():
             lanes, cut, size, before, recent = (each[possible] for each in (lanes, cut, size, before, recent))
 
@@ -144,7 +144,7 @@ class Lanes:
             taken.cut,
             taken.refetched,
         )
-        new[_ALL_REFETCHED] = self._table[_ALL_REFETCHED, parents] + taken.refetched
+        new[_ALL_REFETCHED] = self._table[_ALL_REFETCHED][parents] + taken.refetched
         new[_OFFSET] = self._offset[lanes] = taken.size + taken.refetched - (outline.head + outline.tokens[call])
         self._in_force[lanes] = self._latest[lanes] = np.arange(start, self._rows)
         self.summaries[lanes] += 1
@@ -163,19 +163,23 @@ class Lanes:
 
     def _floor(self, lanes: Array) -> tuple[Array, Array]:
         """The last cut that keeps the latest tokens, and how many of those after it were fetched again."""
-        table, in_force = self._table, self._in_force[lanes]
+        made_at, parents, refetched, all_refetched = (
+            self._table[column] for column in (_TOKENS, _PARENT, _REFETCHED, _ALL_REFETCHED)
+        )
+        rows = in_force = self._in_force[lanes]
         latest = self.outline.tokens[self.call] - self.rules.keep_tokens[lanes]
-        bound, rows = latest, in_force
-        while (inside := (rows > 0) & (table[_TOKENS, rows] > bound)).any():
+        bound = np.maximum(latest, 0)
+        while np.count_nonzero(inside := (tokens := made_at[rows]) > bound):
             # What was fetched again counts toward the floor of any cut before it.
-            latest = latest + table[_REFETCHED, rows] * inside
-            bound = np.where(inside, np.maximum(bound, np.minimum(latest, table[_TOKENS, rows])), bound)
-            rows = np.where(inside, table[_PARENT, rows], rows).astype(int)
-        cut = np.searchsorted(self._cuts[0, 1 : self.outline.last_cut[self.call] + 1], bound, "right")
-        rows, tokens = in_force, self._cuts[0, cut]
-        while (after := table[_TOKENS, rows] >= tokens).any():
-            rows = np.where(after, table[_PARENT, rows], rows).astype(int)
-        return cut, table[_ALL_REFETCHED, in_force] - table[_ALL_REFETCHED, rows]
+            latest += refetched[rows]
+            bound = np.maximum(bound, np.minimum(latest, tokens))
+            rows = np.where(inside, parents[rows].astype(int), rows)
+        cuts = self._cuts[0]
+        cut = cuts[1 : self.outline.last_cut[self.call] + 1].searchsorted(bound, "right")
+        tokens = cuts[cut]
+        while np.count_nonzero(after := made_at[rows] >= tokens):
+            rows = np.where(after, parents[rows].astype(int), rows)
+        return cut, all_refetched[in_force] - all_refetched[rows]
 
     def _expected_read(self) -> Array:
         chance, read = _by_lifetime(self._chance, self.rules.long), self._cacheable(self._sent)

@@ -36,7 +36,7 @@ _SWEEP_SHARD_CALLS = 1000
 _TINY_CALLS = 3000
 _GROUPS = 400 * FOLDS
 """Conversations are dealt into at most this many groups, which bounds the table of costs."""
-_MORE_KEPT = (0, 10_000, 20_000, 40_000, 60_000, 100_000)
+_MORE_KEPT = (0, 5000, 10_000, 15_000, 20_000, 30_000, 40_000, 60_000, 80_000, 100_000)
 _ROOM = np.geomspace(900_000, 15_000, 60).round(-3)
 _LOSSES = [loss_at(step / 100) for step in range(101)]
 
@@ -46,7 +46,7 @@ Item = TypeVar("Item")
 def grid_above(floor: int) -> list[Setting]:
     """The first is `cache-only`, and gentler settings come before harsher ones, so that they win ties."""
     return [
-        Setting(floor + more + float(room), floor + more, long)
+        Setting(floor + 2 * more + float(room), floor + more, long)
         for long in (False, True)
         for room in (inf, *_ROOM)
         for more in _MORE_KEPT

@@ -34,8 +34,8 @@ def test_it_beats_every_rule_that_only_summarizes(model):
 
 
 def test_it_summarizes_while_the_cache_is_warm_if_a_pause_is_coming():
-    trace = conversation([20_000] * 6 + [100] * 8, gaps=[10] * 6 + [9000] + [10] * 6)
-    without_pause = conversation([20_000] * 6 + [100] * 8)
+    trace = conversation([20_000] * 6 + [100] * 2, gaps=[10] * 6 + [9000])
+    without_pause = conversation([20_000] * 6 + [100] * 2)
     assert max(best_schedule(outline_of(trace), Scenario()).calls) < 7
     assert best_schedule(outline_of(without_pause), Scenario()).calls == ()
 
