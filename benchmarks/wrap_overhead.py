@@ -17,7 +17,7 @@ from tests.fake_provider import AnthropicAgent, ChatAgent, FakeProvider, Respons
 TOOL_TOKENS, TIMED_CALLS = 1000, 30
 
 
-def overhead(kind, tokens, stream):
+def overhead(kind, tokens, stream, as_dicts):
     """The median milliseconds of a bare and of a wrapped call."""
     provider = FakeProvider(keep_log=False)
     make, inner, answer = provider.anthropic if kind is AnthropicAgent else provider.openai, provider.http_client(), []
@@ -33,7 +33,7 @@ def overhead(kind, tokens, stream):
         return make(http_client=httpx2.Client(transport=httpx2.MockTransport(handler)))
 
     usage = {"stream_options": {"include_usage": True}} if stream and kind is ChatAgent else {}
-    agent = kind(client(recording), tool_tokens=TOOL_TOKENS, as_dicts=True, stream=stream, **usage)
+    agent = kind(client(recording), tool_tokens=TOOL_TOKENS, as_dicts=as_dicts, stream=stream, **usage)
     # Nothing may be edited, or the wrapped client would have less to send.
     planner = cacheplan.Planner(settings={"keep_tokens": 10 * tokens})
     callers = kind(client(replaying)), kind(cacheplan.wrap(client(replaying), planner=planner))
@@ -56,11 +56,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tokens", type=int, default=100_000)
     tokens = parser.parse_args().tokens
-    print("| API | Streamed | Bare, ms | Wrapped, ms | Added |\n|---|---|---|---|---|")
+    print("| API | Streamed | Replies kept as | Bare, ms | Wrapped, ms | Added |\n|---|---|---|---|---|---|")
     for name, kind in (("Anthropic", AnthropicAgent), ("Chat", ChatAgent), ("Responses", ResponsesAgent)):
-        for stream in (False, True):
-            bare, wrapped = overhead(kind, tokens, stream)
-            print(f"| {name} | {'yes' if stream else 'no'} | {bare:.2f} | {wrapped:.2f} | {wrapped / bare - 1:+.0%} |")
+        for stream, as_dicts in ((False, True), (True, True), (False, False)):
+            bare, wrapped = overhead(kind, tokens, stream, as_dicts)
+            case = f"{name} | {'yes' if stream else 'no'} | {'dicts' if as_dicts else 'SDK objects'}"
+            print(f"| {case} | {bare:.2f} | {wrapped:.2f} | {wrapped / bare - 1:+.0%} |")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,10 @@ class Job(NamedTuple):
 
 
 class Scheduler(ForkSafe):
+    _waiting: dict[tuple[Hashable, ...], Job]
+    _running: int
+    _watching: bool
+
     def __init__(self, clock: Callable[[], float]) -> None:
         super().__init__()
         self._clock = clock
@@ -52,8 +56,7 @@ class Scheduler(ForkSafe):
 
     def _in_child(self) -> None:
         self._changed = threading.Condition(self._lock)
-        self._waiting: dict[tuple[Hashable, ...], Job] = {}
-        self._running, self._watching = 0, False
+        self._waiting, self._running, self._watching = {}, 0, False
 
     def _watch(self) -> None:
         with self._lock:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any
 
+from cacheplan.integrations.sdk.shortcut import PlannedMessages
 from cacheplan.providers.plain import Json
 from cacheplan.specialists.steps import TIMEOUT_SECONDS
 
@@ -58,5 +59,7 @@ class Exchange:
         headers, options.extra_json = body.pop("extra_headers", None), body.pop("extra_body", None)
         if headers and headers != self.request.get("extra_headers"):
             options.headers = {**self.headers, **headers}
+        if "messages" in body and body["messages"] is not self.request.get("messages"):
+            body["messages"] = PlannedMessages(body["messages"])
         options.json_data = body
         return options

@@ -5,12 +5,14 @@ import anthropic
 import openai
 import pydantic
 import pytest
+from PIL import Image
 
 import cacheplan
 from cacheplan.errors import SettingsError
 from cacheplan.integrations.sdk.clients import host_of, tenant_of
 from tests.fake_provider import DONE, AnthropicAgent, ChatAgent, FakeProvider, Reply
 from tests.integrations.wrapping import Rig, run_until
+from tests.planner.harness import unmarked
 
 HELLO = {"model": "claude-sonnet-4-6", "max_tokens": 50, "messages": [{"role": "user", "content": "Hello"}]}
 GPT = {"model": "gpt-5.5", "messages": HELLO["messages"]}
@@ -99,6 +101,16 @@ def test_generators_arrive_whole(model):
     messages = iter([{"role": "user", "content": iter(parts)}])
     rig.client().messages.create(model=model, max_tokens=5, messages=messages)
     assert rig.provider.log[-1].body["messages"] == [{"role": "user", "content": parts}]
+
+
+def test_values_that_only_the_sdk_can_send_arrive_as_without_us(tmp_path):
+    rig, file = Rig(), tmp_path / "dot.png"
+    Image.new("RGB", (2, 2)).save(file)
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": file}}
+    for part in (image, {"type": "text", "text": "Hello", "citations": anthropic.omit}):
+        for client in (rig.provider.anthropic(), rig.client()):
+            client.messages.create(**HELLO | {"messages": [{"role": "user", "content": [part]}]})
+        assert unmarked(rig.provider.log[-1].body) == unmarked(rig.provider.log[-2].body)
 
 
 def cloud_client(host, provider):
