@@ -96,7 +96,7 @@ def test_unchanged_see_above_never_points_at_nothing(api, action, reference_come
     rig = Rig(api, summaries=action == "summarize")
     agent = rig.talker(planned=False) if action == "summarize" else rig.agent(planned=False, tool_tokens=1000)
     agent.history += tool_round(api, "c1", SOURCE, arguments={"path": "app.py"})
-    agent.run(15)
+    agent.run(40)
     if not reference_comes_first:
         rig.call(agent.request())
         assert not holds(rig.sent, SOURCE)

@@ -122,6 +122,11 @@ class Conversations(RuleBasedStateMachine):
         else:
             agent.history.append(user(self.stamped(5)))
 
+    def end_branching(self, agent):
+        """A known limit: the old bound reply to a turn that is planned again is taken for a reply to the new plan."""
+        if self.rig.model == BOUND:
+            agent.ends = []
+
     def pick(self, which):
         return self.agents[which % len(self.agents)]
 
@@ -164,6 +169,7 @@ class Conversations(RuleBasedStateMachine):
         if holders:
             holder, field = holders[at % len(holders)]
             holder[field] = self.stamped(300)
+            self.end_branching(agent)
         self.advance(agent)
 
     @rule()
@@ -175,8 +181,7 @@ class Conversations(RuleBasedStateMachine):
         self.store = MemoryStore()
         self.rig.restart(store=self.store)
         for agent in self.agents:
-            # Thinking that was signed under lost state cannot be told from that of a new branch at the same turn.
-            agent.ends = []
+            self.end_branching(agent)
 
     @rule(seconds=st.sampled_from([400, 4000, COLD_SECONDS]))
     def idle(self, seconds):

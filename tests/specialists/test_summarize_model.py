@@ -91,7 +91,6 @@ def test_a_history_of_too_many_parts_is_refused_before_any_is_paid_for():
         ({"reply": Reply()}, "empty"),
         ({"reply": Reply(text="Half a", cut_off=True)}, "cut off"),
         ({"reply": Reply(text="Let me look", tool_calls=[("read", {})])}, "tool"),
-        ({"reply": Reply(text="a b, " * 2000)}, "longer"),
         ({"status": 429}, "HTTP 429"),
         ({"timeout": True}, "Timeout"),
     ],
@@ -117,3 +116,9 @@ def test_a_function_is_charged_its_fee_and_must_return_text():
     assert summary.cost_usd == pytest.approx(estimate_tokens("Done"))
     with pytest.raises(SpecialistError, match="no text"):
         FunctionSummarizer(lambda prompt: None).summarize(job())
+
+
+def test_a_summary_far_over_its_length_is_refused_and_still_charged():
+    with pytest.raises(SpecialistError, match="longer") as raised:
+        FunctionSummarizer(lambda prompt: "a b, " * 2000, Fee(1, 1)).summarize(job())
+    assert raised.value.cost_usd > 0
