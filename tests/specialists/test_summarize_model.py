@@ -120,5 +120,5 @@ def test_a_function_is_charged_its_fee_and_must_return_text():
 
 def test_a_summary_far_over_its_length_is_refused_and_still_charged():
     with pytest.raises(SpecialistError, match="longer") as raised:
-        FunctionSummarizer(lambda prompt: "a b, " * 2000, Fee(1, 1)).summarize(job())
+        FunctionSummarizer(lambda prompt: "a b, " * 3000, Fee(1, 1)).summarize(job())
     assert raised.value.cost_usd > 0
