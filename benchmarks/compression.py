@@ -8,7 +8,6 @@ they stand, so one whose start has moved into a shared prefix counts as lost, al
 """
 
 import json
-import os
 import random
 import statistics
 import subprocess
@@ -18,12 +17,13 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from importlib import metadata, util
+from importlib import metadata
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.offline import keep_peers_offline
 from cacheplan.planner.protocols import CompressJob, Excerpt
 from cacheplan.providers.tokens import estimate_tokens, exact_counter
 from cacheplan.simulations.retention import facts_in
@@ -106,10 +106,7 @@ def measure(method: Callable[[str, str], str], text: str) -> list[str]:
 
 
 def main() -> None:
-    os.environ.update(HEADROOM_OFFLINE="1", HEADROOM_BEACON="off", LITELLM_LOCAL_MODEL_COST_MAP="True")
-    # LiteLLM, which Headroom installs, ships the vocabulary.
-    vocabularies = Path(util.find_spec("litellm").origin).parent / "litellm_core_utils" / "tokenizers"
-    os.environ.setdefault("TIKTOKEN_CACHE_DIR", str(vocabularies))
+    keep_peers_offline()
     methods = {
         "cacheplan lossless": partial(ours, "lossless"),
         "Headroom lossless": partial(headroom, {"mode": "agent"}),

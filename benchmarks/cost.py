@@ -26,6 +26,7 @@ from benchmarks.cost_runs import (
     peer_runs,
     variants,
 )
+from benchmarks.markdown import table
 from cacheplan.simulations.baselines import PEERS
 from cacheplan.simulations.outline import Array
 from cacheplan.simulations.parallel import Workers
@@ -176,9 +177,8 @@ def main(traces: Path, models: Sequence[str], parts: Sequence[str], keep: Path |
         runner = Runner(traces, keep, pool)
         for part in map(PARTS.__getitem__, parts):
             columns = [dict(part(runner, model)) for model in models]
-            rows = [["", *models], ["---"] * (len(models) + 1)]
-            rows += [[label, *(column[label] for column in columns)] for label in columns[0]]
-            click.echo("\n".join([str(part.__doc__), "", *(f"| {' | '.join(row)} |" for row in rows), ""]))
+            rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
+            click.echo(f"{part.__doc__}\n\n{table(['', *models], *rows)}")
 
 
 if __name__ == "__main__":

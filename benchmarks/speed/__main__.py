@@ -1,0 +1,31 @@
+"""Times each feature through each interface: python -m benchmarks.speed
+
+Times are of CPU unless a table says otherwise. Sizes are in tokens. The `peers` part needs the `benchmark` extra.
+"""
+
+from collections.abc import Sequence
+
+import click
+
+from benchmarks.markdown import table
+from benchmarks.speed.clients import wrap
+from benchmarks.speed.commands import commands, replaying, start_up
+from benchmarks.speed.planning import memory, peers, plan, stores
+from benchmarks.speed.specialists import specialists
+from benchmarks.speed.timing import WARM_UP, Scale
+
+_ALL = (peers, plan, wrap, stores, memory, specialists, start_up, commands, replaying)
+PARTS = {part.__name__.replace("_", "-"): part for part in _ALL}
+
+
+@click.command(help=__doc__)
+@click.option("--part", "parts", multiple=True, default=tuple(PARTS), type=click.Choice(PARTS), help="Repeatable.")
+@click.option("--tokens", "sizes", multiple=True, default=Scale().sizes, type=click.IntRange(2000), help="Repeatable.")
+@click.option("--calls", default=Scale().calls, type=click.IntRange(WARM_UP + 1), help="Of each conversation.")
+def main(parts: Sequence[str], sizes: Sequence[int], calls: int) -> None:
+    for part in map(PARTS.__getitem__, parts):
+        click.echo(f"{part.__doc__}\n\n{table(*part(Scale(sorted(sizes), calls)))}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""Growing conversations, as the requests that an application would send."""
+
+import base64
+import io
+import json
+import sysconfig
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from PIL import Image
+
+from cacheplan.providers.plain import Json
+
+MODELS = {"anthropic": "claude-sonnet-4-6", "openai-chat": "gpt-5.5", "openai-responses": "gpt-6.2-sol"}
+SHAPES = ("files", "reloaded", "tiny", "huge", "images", "cjk")
+WINDOW = 4_000_000
+"""Wider than any model's, so that no size forces an edit."""
+ROUND_TOKENS, _TINY_ROUND_TOKENS, _IMAGE_ROUND_TOKENS, _CHARS_PER_TOKEN = 2000, 40, 1500, 4
+_SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
+_SYSTEM = "You maintain a Python library. Read what you need before you answer."
+
+
+@cache
+def _library() -> str:
+    files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    return "".join(file.read_text("utf-8") for file in files).encode("ascii", "ignore").decode()
+
+
+def source(start: int, tokens: int) -> str:
+    """Text of the standard library."""
+    library, chars = _library(), tokens * _CHARS_PER_TOKEN
+    start = start * _CHARS_PER_TOKEN % len(library)
+    text = library[start : start + chars]
+    return text + library[: chars - len(text)]
+
+
+def requests(api: str, shape: str, tokens: int, calls: int) -> list[Json]:
+    """`calls` successive requests, of which the middle one holds about `tokens`."""
+    each = {"tiny": _TINY_ROUND_TOKENS, "images": _IMAGE_ROUND_TOKENS}.get(shape, ROUND_TOKENS)
+    each = _TINY_ROUND_TOKENS if shape == "huge" else min(each, tokens // calls)
+    first = 1 if shape == "huge" else max(tokens // each - calls // 2, 1)
+    history: list[Json] = [{"role": "user", "content": "Find out why the parser is slow."}]
+    sent = []
+    for number in range(1, first + calls):
+        size = tokens if shape == "huge" and number == 1 else each
+        history += _round(api, number, shape, size)
+        if number >= first:
+            request = _request(api, list(history))
+            sent.append(json.loads(json.dumps(request)) if shape == "reloaded" else request)
+    return sent
+
+
+def _round(api: str, number: int, shape: str, tokens: int) -> Iterator[Json]:
+    random, call_id, arguments = Random(number), f"call_{number}", {"path": f"lib/module_{number}.py"}
+    if shape == "cjk":
+        text = "".join(map(chr, random.choices(range(0x4E00, 0x5E00), k=tokens * 4 // 3)))
+    else:
+        text = source(number * tokens, _TINY_ROUND_TOKENS if shape == "images" else tokens)
+    function = {"name": "read_file", "arguments": json.dumps(arguments)}
+    if api == "anthropic":
+        call = {"type": "tool_use", "id": call_id, "name": "read_file", "input": arguments}
+        yield {"role": "assistant", "content": [call]}
+        yield {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": text}]}
+    elif api == "openai-chat":
+        call = {"id": call_id, "type": "function", "function": function}
+        yield {"role": "assistant", "content": None, "tool_calls": [call]}
+        yield {"role": "tool", "tool_call_id": call_id, "content": text}
+    else:
+        yield {"type": "function_call", "call_id": call_id, **function}
+        yield {"type": "function_call_output", "call_id": call_id, "output": text}
+    if shape == "images":
+        yield {"role": "user", "content": [_image(api, random, round((tokens * 28 * 28) ** 0.5))]}
+
+
+def _image(api: str, random: Random, side: int) -> Json:
+    """Noise on a plain ground, so that a million tokens of them stay within a request's bytes."""
+    picture, file = Image.new("L", (side, side)), io.BytesIO()
+    picture.paste(Image.frombytes("L", (128, 128), random.randbytes(128 * 128)))
+    picture.save(file, "PNG", compress_level=1)
+    data = base64.b64encode(file.getvalue()).decode()
+    if api == "anthropic":
+        return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
+    url = f"data:image/png;base64,{data}"
+    return (
+        {"type": "image_url", "image_url": {"url": url}}
+        if api == "openai-chat"
+        else {"type": "input_image", "image_url": url}
+    )
+
+
+def _request(api: str, history: list[Json]) -> Json:
+    tool: dict[str, Any] = {"name": "read_file", "description": "Reads a file."}
+    if api == "anthropic":
+        tools = [tool | {"input_schema": _SCHEMA}]
+        return {"model": MODELS[api], "max_tokens": 1000, "system": _SYSTEM, "tools": tools, "messages": history}
+    history, tool = [{"role": "system", "content": _SYSTEM}, *history], tool | {"parameters": _SCHEMA}
+    if api == "openai-chat":
+        return {"model": MODELS[api], "tools": [{"type": "function", "function": tool}], "messages": history}
+    return {"model": MODELS[api], "tools": [{"type": "function", **tool}], "input": history}

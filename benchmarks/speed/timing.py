@@ -1,0 +1,52 @@
+"""CPU time of calls, and how it is printed."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from benchmarks.speed.conversations import MODELS, WINDOW
+from cacheplan import Planner
+
+Table: TypeAlias = Iterator[Sequence[str]]
+"""A heading, then rows."""
+
+
+class Scale(NamedTuple):
+    sizes: Sequence[int] = (10_000, 100_000, 1_000_000)
+    calls: int = 33
+    """Of each conversation. The first `WARM_UP` are not counted."""
+
+    @property
+    def headings(self) -> list[str]:
+        return [f"{size // 1000:,}k" for size in self.sizes]
+
+
+WARM_UP = 2
+
+
+def planner(store: str | None = None, **settings: Any) -> Planner:
+    return Planner(store=store, settings={"models": {name: {"window": WINDOW} for name in MODELS.values()}} | settings)
+
+
+def timed(call: Callable[[], object], clock: Callable[[], float] = time.process_time) -> float:
+    """Milliseconds."""
+    started = clock()
+    call()
+    return 1000 * (clock() - started)
+
+
+def each_timed(
+    call: Callable[[Any], object], inputs: Iterable[Any], clock: Callable[[], float] = time.process_time
+) -> list[float]:
+    gc.collect()
+    return [timed(lambda one=one: call(one), clock) for one in inputs]
+
+
+def usual(times: Sequence[float]) -> float:
+    return statistics.median(times[WARM_UP:])
+
+
+def shown(milliseconds: float) -> str:
+    return f"{milliseconds:.2f}" if milliseconds < 10 else f"{milliseconds:,.0f}"
