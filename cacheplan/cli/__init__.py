@@ -1,11 +1,13 @@
 """The `cacheplan` command. Its modules import the library only once a command runs, so that help is instant."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
-from cacheplan.errors import CacheplanError
+from cacheplan.errors import CacheplanError, UnknownModelError
 from cacheplan.simulations.display import printable
 
 _COMMANDS = ("audit", "simulate", "tune")
@@ -21,6 +23,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except UnknownModelError as error:
+            hint = "Settings go in a TOML file: see --settings."
+            raise click.ClickException(printable(f"{error} {hint}")) from None
         except CacheplanError as error:
             raise click.ClickException(printable(str(error))) from None
         except KeyboardInterrupt:
@@ -38,3 +43,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="cacheplan")
 def main() -> None:
     """See where an LLM bill went, and what would lower it. Reads logs; needs no key and no network."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from cacheplan.cli import common
-from cacheplan.errors import SettingsError, UnknownModelError
+from cacheplan.cli import options, output
 
 _WORKLOAD = ("conversations", "calls", "growth_tokens", "head_tokens", "person_share", "pause_seconds", "seed")
 
@@ -18,10 +17,10 @@ def _prices(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) 
         raise click.BadParameter("write each as CLASS=USD, such as read=0.15") from None
 
 
-@click.command("simulate")
-@common.optional_paths_argument
+@click.command("simulate", short_help="Compare the planner's cost with other policies', or try a what-if.")
+@options.optional_paths_argument
 @click.option("--policy", "policies", metavar="NAME", multiple=True, help="Also run this policy, or `all`. Repeatable.")
-@common.model_option
+@options.model_option
 @click.option(
     "--price",
     "prices",
@@ -37,9 +36,9 @@ def _prices(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) 
 )
 @click.option("--threshold", metavar="TOKENS", type=int, help="Where the threshold policies act.  [default: 150000]")
 @click.option("--summarizer", metavar="NAME", default="same", help="same, local, scaledown or a model.")
-@common.loss_option
+@options.loss_option
 @click.option("--idle-budget", "idle_budget_usd", metavar="USD", type=float, help="For pings and summaries in a pause.")
-@common.settings_option
+@options.settings_option
 @click.option("--retention", is_flag=True, help="Also count the facts kept. Slower; --html implies it.")
 @click.option("--conversations", metavar="N", type=int, help="Without logs: conversations to generate.")
 @click.option("--calls", metavar="N", type=float, help="Without logs: mean calls in a conversation.")
@@ -48,18 +47,18 @@ def _prices(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) 
 @click.option("--person-share", metavar="SHARE", type=float, help="Without logs: calls that a person replies to.")
 @click.option("--pause", "pause_seconds", metavar="SECONDS", type=float, help="Without logs: a person's median pause.")
 @click.option("--seed", type=int, help="Without logs: the random seed.")
-@common.json_option
-@common.html_option
-@common.csv_option
-@common.workers_option
-@common.dask_option
+@options.json_option
+@options.html_option
+@options.csv_option
+@options.workers_option
+@options.dask_option
 def command(
     paths: tuple[Path, ...],
     policies: tuple[str, ...],
     as_json: bool,
     html: Path | None,
     csv_path: Path | None,
-    **options: Any,
+    **given: Any,
 ) -> None:
     """Replay logs under the planner and other policies, and compare the cost.
 
@@ -70,32 +69,29 @@ def command(
     from cacheplan.simulations.simulate import DEFAULT_POLICIES, simulate
     from cacheplan.simulations.workloads import Workload
 
-    described = {name: value for name in _WORKLOAD if (value := options.pop(name)) is not None}
-    more = [name for given in policies for name in (POLICIES if given == "all" else [given])]
-    with common.progress("Simulating") as progress:
-        try:
-            simulation = simulate(
-                paths or None,
-                workload=Workload(**described) if described else None,
-                policies=(*DEFAULT_POLICIES, *more),
-                charts=html is not None,
-                progress=progress,
-                **options,
-            )
-        except UnknownModelError as error:
-            raise SettingsError(f"{error} Pass that TOML file with --settings, or use --model.") from None
-    common.warn(simulation.unreadable)
+    described = {name: value for name in _WORKLOAD if (value := given.pop(name)) is not None}
+    more = [name for asked in policies for name in (POLICIES if asked == "all" else [asked])]
+    with output.progress("Simulating") as progress:
+        simulation = simulate(
+            paths or None,
+            workload=Workload(**described) if described else None,
+            policies=(*DEFAULT_POLICIES, *more),
+            charts=html is not None,
+            progress=progress,
+            **given,
+        )
+    output.warn(simulation.coverage.warnings())
     if html:
         report.page(simulation).write(html)
     if csv_path:
         columns, rows, _ = report.conversation_rows(simulation)
-        common.write_csv(csv_path, columns, rows)
+        output.write_csv(csv_path, columns, rows)
     if as_json:
-        common.print_json(simulation.as_dict())
+        output.print_json(simulation.as_dict())
         return
-    common.say(report.source(simulation))
+    output.say(report.source(simulation))
     for table in report.tables(simulation):
-        common.say()
-        common.print_table(*table)
+        output.say()
+        output.print_table(*table)
     for line in ("", report.verdict(simulation), *report.notes(simulation)):
-        common.say(line)
+        output.say(line)

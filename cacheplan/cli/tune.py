@@ -5,12 +5,11 @@ from typing import Any
 
 import click
 
-from cacheplan.cli import common
-from cacheplan.errors import SettingsError, UnknownModelError
+from cacheplan.cli import options, output
 
 
-@click.command("tune")
-@common.paths_argument
+@click.command("tune", short_help="Find the cheapest threshold and lifetime, as settings to paste.")
+@options.paths_argument
 @click.option(
     "--keep",
     "keep_tokens",
@@ -18,15 +17,15 @@ from cacheplan.errors import SettingsError, UnknownModelError
     type=click.IntRange(0, 10_000_000),
     help="The fewest recent tokens that any setting keeps.  [default: the `keep_tokens` setting, 20000]",
 )
-@click.option("--out", type=common.OUTPUT, help="Write cacheplan's settings to this TOML file.")
-@common.model_option
-@common.loss_option
-@common.settings_option
-@common.json_option
-@common.html_option
-@common.workers_option
-@common.dask_option
-def command(paths: tuple[Path, ...], out: Path | None, as_json: bool, html: Path | None, **options: Any) -> None:
+@click.option("--out", type=options.OUTPUT, help="Write cacheplan's settings to this TOML file.")
+@options.model_option
+@options.loss_option
+@options.settings_option
+@options.json_option
+@options.html_option
+@options.workers_option
+@options.dask_option
+def command(paths: tuple[Path, ...], out: Path | None, as_json: bool, html: Path | None, **given: Any) -> None:
     """Find the cheapest summarization threshold and cache lifetime, and print settings to paste.
 
     PATH is a log or a folder of logs.
@@ -34,25 +33,22 @@ def command(paths: tuple[Path, ...], out: Path | None, as_json: bool, html: Path
     from cacheplan.simulations import tuning_report as report
     from cacheplan.simulations.tune import tune
 
-    with common.progress("Tuning") as progress:
-        try:
-            tuning = tune(paths, progress=progress, **options)
-        except UnknownModelError as error:
-            raise SettingsError(f"{error} Pass that TOML file with --settings, or use --model.") from None
-    common.warn(tuning.unreadable)
+    with output.progress("Tuning") as progress:
+        tuning = tune(paths, progress=progress, **given)
+    output.warn(tuning.coverage.warnings())
     ready = dict(tuning.ready_settings)
     if out:
         out.write_text(ready.pop("cacheplan"), encoding="utf-8")
     if html:
         report.page(tuning).write(html)
     if as_json:
-        common.print_json(tuning.as_dict())
+        output.print_json(tuning.as_dict())
         return
     for line in (report.source(tuning), "", *report.findings(tuning), "", *report.notes(tuning)):
-        common.say(line)
+        output.say(line)
     for tool, text in ready.items():
         for line in ("", f"# {report.PLACES[tool]}", *text.splitlines()):
-            common.say(line)
+            output.say(line)
     if out:
-        common.say()
-        common.say(f"Wrote cacheplan's settings to {out}. Pass that path as Planner(settings=...).")
+        output.say()
+        output.say(f"Wrote cacheplan's settings to {out}. Pass that path as Planner(settings=...).")

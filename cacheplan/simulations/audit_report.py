@@ -7,6 +7,7 @@ from cacheplan.simulations.display import counted, percent, usd
 from cacheplan.simulations.report import Page, Table
 
 _CLASSES = ("Uncached", "Read", "Short write", "Long write", "Output")
+_LISTED_MISSES = 100
 
 
 def scope(audit: Audit) -> str:
@@ -32,7 +33,7 @@ def headline(audit: Audit) -> dict[str, str]:
 def bill_notes(audit: Audit) -> Iterator[str]:
     if audit.specialists_usd:
         yield f"The bill includes {usd(audit.specialists_usd)} for cacheplan's own calls."
-    if audit.unrecorded_output_usd:
+    if round(audit.unrecorded_output_usd, 2):
         yield (
             f"Not included: an estimated {audit.unrecorded_output_tokens:,} output tokens "
             f"({usd(audit.unrecorded_output_usd)}) in replies that are longer than their recorded count."
@@ -68,8 +69,8 @@ def miss_heading(audit: Audit, limit: int) -> str:
     return f"The dearest {limit} of {len(audit.misses):,} misses" if len(audit.misses) > limit else "Every miss"
 
 
-def audit_page(audit: Audit, listed_misses: int = 100) -> Page:
-    page = Page("Audit", scope(audit))
+def audit_page(audit: Audit) -> Page:
+    page = Page("cacheplan audit", scope(audit))
     page.headline(headline(audit))
     for warning in audit.warnings:
         page.paragraph(f"Warning: {warning}")
@@ -85,8 +86,8 @@ def audit_page(audit: Audit, listed_misses: int = 100) -> Page:
         page.section("Timeline", "The dearest conversations.")
         page.timelines(audit.timelines)
     if audit.misses:
-        page.section(miss_heading(audit, listed_misses))
-        page.table(*miss_table(audit, listed_misses))
+        page.section(miss_heading(audit, _LISTED_MISSES))
+        page.table(*miss_table(audit, _LISTED_MISSES))
     return page
 
 

@@ -7,7 +7,7 @@ from math import ceil
 from typing import Any, NamedTuple, TypeAlias
 
 from cacheplan.cost_models.prices import Usage
-from cacheplan.simulations.display import printable
+from cacheplan.simulations.display import duration, printable
 
 Figure: TypeAlias = dict[str, Any]
 
@@ -63,7 +63,9 @@ def line_chart(
         {"mode": "lines", "name": _label(name), "x": ends, "y": [level, level], "line": {"dash": "dash"}}
         for name, level in levels.items()
     ]
-    return _figure(data, _axis(x) | ({"type": "log", "dtick": "D2"} if log_x else {}), _axis(y))
+    return _figure(
+        data, _axis(x) | ({"type": "log", "dtick": "D2", "minorloglabels": "complete"} if log_x else {}), _axis(y)
+    )
 
 
 def scatter_chart(points: Mapping[str, tuple[float, float]], x: str, y: str) -> Figure:
@@ -120,7 +122,7 @@ def _pauses(calls: Sequence[tuple[float, Usage, str]]) -> list[Figure]:
         "name": f"pause over {PAUSE_SECONDS // 60} min",
         "x": [place for _, place in longest],
         "y": [0] * len(longest),
-        "text": [f"{seconds / 60:,.0f} min" for seconds, _ in longest],
+        "text": [duration(seconds) for seconds, _ in longest],
         "hoverinfo": "text",
         "marker": {"size": 10, "symbol": "triangle-up", "color": "#1f2933"},
     }

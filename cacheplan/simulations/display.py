@@ -1,7 +1,9 @@
 """How numbers and log text are shown, in the terminal and on the page."""
 
 import re
+from collections.abc import Collection
 
+_NAMED_MODELS = 4
 # Control characters, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -18,6 +20,14 @@ def usd(amount: float) -> str:
 
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:z.1%}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds / 60:.1f} min" if seconds < 2 * 3600 else f"{seconds / 3600:,.1f} h"
+
+
+def model_names(models: Collection[str]) -> str:
+    return ", ".join(sorted(models)) if len(models) <= _NAMED_MODELS else counted(len(models), "model")
 
 
 def counted(count: int, noun: str) -> str:

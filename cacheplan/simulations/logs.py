@@ -9,7 +9,6 @@ from typing import TypeAlias
 from cacheplan.errors import LogError
 from cacheplan.simulations.parallel import Answer, Workers
 from cacheplan.simulations.readers import Log, Paths, find_logs, read_log
-from cacheplan.simulations.trace import Trace
 
 Progress: TypeAlias = Callable[[float, float], None]
 """Called with the work done so far, and the total."""
@@ -48,13 +47,6 @@ class Logs:
             return path, path.read_bytes() if self.workers.dask else None
         except OSError as error:
             return path, error
-
-
-def replayable(log: Log) -> list[Trace]:
-    for trace in log.traces:
-        for call in trace.calls:
-            call.request = None  # each repeats the whole history, and a replay needs none
-    return log.traces
 
 
 def _read_and_apply(

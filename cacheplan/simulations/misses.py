@@ -11,6 +11,7 @@ from cacheplan.planner.explain import changed_span
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.cache import billed_as
 from cacheplan.simulations.as_sent import LOOKBACK, Sent, drops_thinking, read_sent
+from cacheplan.simulations.display import duration
 from cacheplan.simulations.fidelity import TOLERANCE, Link, has_thinking, positions_added, starts_turn
 from cacheplan.simulations.trace import Call, Trace
 
@@ -34,7 +35,7 @@ class Cause(StrEnum):
 
 
 FIXES = {
-    Cause.EXPIRED: "Use a longer lifetime, or summarize after a pause; `cacheplan tune` says if either pays.",
+    Cause.EXPIRED: "Use a longer lifetime, if any, or summarize after a pause; `cacheplan tune` weighs both.",
     Cause.SYSTEM: "Move the changing text after the history, as `cacheplan.volatile()` does.",
     Cause.TOOLS: "Send the same tools in the same order; load extra ones with `defer_loading`.",
     Cause.HISTORY: "Only append. Make edits rarely, in one batch, and best when the cache is cold.",
@@ -131,7 +132,8 @@ def _diagnose(before: Logged, now: Logged, old: Sent | None, new: Sent | None, r
     idle = call.started - before.link.call.started if now.trace.timed else 0.0
     long = old.marks[max(old.marks)] if old and old.marks else before.link.long
     chance = rules.hit_chance(idle, long and rules.long_seconds > 0)
-    expired = Finding(Cause.EXPIRED, f"{idle / 60:,.1f} min after the call before")
+    lifetime = f", with the {'long' if long else 'short'} lifetime" if rules.long_seconds else ""
+    expired = Finding(Cause.EXPIRED, f"{duration(idle)} after the call before{lifetime}")
     if not chance:
         return expired
     finding = _from_requests(old, new, now) if old and new else _from_sizes(before, now)

@@ -20,6 +20,18 @@ _ONE_THREAD = dict.fromkeys(
 )
 
 
+def shards(items: Iterable[Item], size_of: Callable[[Item], int], size: int) -> Iterator[list[Item]]:
+    """Runs of items that reach `size`. They do not depend on the workers, so any workers give one result."""
+    shard, total = [], 0
+    for item in items:
+        shard.append(item)
+        if (total := total + size_of(item)) >= size:
+            yield shard
+            shard, total = [], 0
+    if shard:
+        yield shard
+
+
 class Workers:
     """Use in a `with` block. Processes start when first needed, and never import the caller's script."""
 

@@ -1,6 +1,7 @@
 """Reduces one log to a few numbers a call, priced as recorded, so that an audit holds no text."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from cacheplan.providers.blocks import digest_of
 from cacheplan.simulations.fidelity import linked
 from cacheplan.simulations.misses import Logged, Lost, find_misses
 from cacheplan.simulations.readers import Log
+from cacheplan.simulations.readers.textless import LazyTraces
 from cacheplan.simulations.trace import Call, Trace
 
 EARLIEST_DATE = 1e9
@@ -55,17 +57,25 @@ class Pricer:
     """Stands in for the model that each call names."""
 
     def __call__(self, log: Log) -> list[Priced]:
+        alike: Counter[str] = Counter()
+        priced = []
+        # Requests are also compared across a file's conversations. Without any, one conversation at a time will do.
+        for traces in ([one] for one in log.traces) if isinstance(log.traces, LazyTraces) else [log.traces]:
+            misses = self._misses(traces)
+            priced += [self._priced(trace, misses, alike) for trace in traces]
+        return priced
+
+    def _misses(self, traces: Sequence[Trace]) -> dict[int, Lost]:
+        """By the `id` of the call."""
         known = [
             Logged(trace, link, model)
-            for trace in log.traces
+            for trace in traces
             if trace.cache_recorded
             for link in linked(trace)
             if (model := self._find(link.call))
         ]
         known.sort(key=lambda one: one.link.call.started if one.trace.timed else 0)
-        misses = {id(call): lost for call, lost in find_misses(known)}
-        alike: Counter[str] = Counter()
-        return [self._priced(trace, misses, alike) for trace in log.traces]
+        return {id(call): lost for call, lost in find_misses(known)}
 
     def _priced(self, trace: Trace, misses: dict[int, Lost], alike: Counter[str]) -> Priced:
         rows: list[tuple[object, ...]] = []
@@ -93,9 +103,8 @@ class Pricer:
 
 
 def _key(call: Call, usage: Usage, timed: bool, alike: Counter[str]) -> bytes:
-    # Scrubbers and some gateways give unrelated calls one id, hence the prompt's size.
-    if call.id and "redacted" not in call.id.lower():
-        return digest_of(f"{call.id} {usage.prompt}".encode(errors="replace"))
+    if call.identity:
+        return digest_of(call.identity.encode(errors="replace"))
     if not timed:
         return b""
     # Rows that look alike within a file are separate calls. Another file's are copies of them.

@@ -1,6 +1,7 @@
 """Advice in the words of each tool's own configuration."""
 
 import json
+import re
 
 import tomli_w
 
@@ -17,7 +18,8 @@ def planner_toml(settings: Settings, forecast: Prior) -> str:
     """The planner needs no threshold or lifetime: it gets the settings in force and the fitted forecast."""
     changed = settings.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
     fitted = {"keep_tokens": settings.keep_tokens, "forecast": forecast.model_dump(mode="json")}
-    return tomli_w.dumps(changed | fitted)
+    # tomli_w gives each number a line, which would scroll the advice off the screen.
+    return re.sub(r",?\n(?=\])|(?<=\[)\n {4}|\n {3}(?= )", "", tomli_w.dumps(changed | fitted))
 
 
 def for_other_tools(advice: Advice) -> dict[str, str]:

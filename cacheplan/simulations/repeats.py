@@ -1,14 +1,13 @@
 """Counts once the calls that several logs share, as when a conversation is resumed or saved again."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 
 from cacheplan.simulations.trace import Call, Trace
 
 
-def without_repeats(trace: Trace, seen: set[Hashable]) -> Trace:
+def without_repeats(trace: Trace, seen: set[str]) -> Trace:
     """Calls in `seen` stay in the history, as part of the next new call. The trace's own calls are added to `seen`."""
-    keys = list(map(_key, trace.calls))
+    keys = [call.identity for call in trace.calls]
     repeated = [key in seen for key in keys]
     seen.update(filter(None, keys))
     if not any(repeated):
@@ -31,8 +30,3 @@ def without_repeats(trace: Trace, seen: set[Hashable]) -> Trace:
             rewound = False
         branch.append(call)
     return replace(trace, calls=calls)
-
-
-def _key(call: Call) -> Hashable:
-    """None for a call without an id. A scrubbed id is none, since unrelated calls share it."""
-    return (call.id, call.usage and call.usage.prompt) if call.id and "redacted" not in call.id.lower() else None

@@ -1,24 +1,24 @@
 """Replays logs, or a generated workload, under several policies."""
 
 import heapq
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
-from cacheplan.errors import LogError, SettingsError
+from cacheplan.errors import SettingsError
 from cacheplan.planner.decision import Policy
 from cacheplan.planner.settings import SettingsSource
 from cacheplan.simulations.baselines import policy_named
-from cacheplan.simulations.logs import Logs, Progress, replayable
+from cacheplan.simulations.corpus import conversations
+from cacheplan.simulations.logs import Logs, Progress
 from cacheplan.simulations.outline import outline_of
-from cacheplan.simulations.parallel import Workers
+from cacheplan.simulations.parallel import Workers, shards
 from cacheplan.simulations.readers import Paths
-from cacheplan.simulations.repeats import without_repeats
 from cacheplan.simulations.replay import Result, Scenario, replay
 from cacheplan.simulations.report import MAX_TIMELINES
-from cacheplan.simulations.simulation import ASSUMED_MODEL, BASELINE, Simulation
+from cacheplan.simulations.simulation import BASELINE, Simulation
 from cacheplan.simulations.sweep import Setting, Sweep
 from cacheplan.simulations.trace import Trace
 from cacheplan.simulations.what_if import Lifetime, priced, scenario_for
@@ -26,17 +26,10 @@ from cacheplan.simulations.workloads import Workload, generate
 
 DEFAULT_POLICIES = ("planner", "no-cache", BASELINE, "threshold")
 SHARD_CALLS = 5000
-"""The planner learns across the conversations of a shard. The size is fixed, so that any workers give one result."""
+"""The planner learns across the conversations of a shard."""
 _TINY_CALLS = 6000
 """Summed over the policies."""
 _CHARTED_THRESHOLDS = (*range(40_000, 200_000, 10_000), *range(200_000, 500_001, 50_000))
-
-
-class _Shard(NamedTuple):
-    traces: list[Trace]
-    starts: float
-    ends: float
-    """Shares of the whole input."""
 
 
 class _Job(NamedTuple):
@@ -74,7 +67,15 @@ def simulate(
         raise SettingsError("give logs or describe a workload, not both")
     if threshold is not None and not 0 < threshold < float("inf"):
         raise SettingsError(f"threshold must be a positive number of tokens, not {threshold}")
-    scenario = scenario_for(settings, model, lifetime, summarizer, loss, idle_budget_usd)
+    scenario = scenario_for(
+        settings,
+        model,
+        lifetime=lifetime,
+        summarizer=summarizer,
+        prices=prices,
+        loss=loss,
+        idle_budget_usd=idle_budget_usd,
+    )
     scenario = replace(scenario, retention=retention or charts, timeline=charts)
     names = [policies] if isinstance(policies, str) else policies
     factories = {name: policy_named(name, lifetime == "long", threshold) for name in (*names, BASELINE)}
@@ -90,69 +91,36 @@ def simulate(
         scenario, {name: [] for name in factories}, {key: value for key, value in given.items() if value is not None}
     )
 
-    def jobs(shards: Iterable[_Shard]) -> Iterator[_Job]:
-        for shard in shards:
-            world = priced(scenario, shard.traces, prices or {})
-            found.models.update(world.model_of(trace).name for trace in shard.traces)
+    def jobs(sharded: Iterable[list[tuple[Trace, float]]]) -> Iterator[_Job]:
+        ends = 0.0
+        for shard in sharded:
+            traces, starts, ends = [trace for trace, _ in shard], ends, shard[-1][1]
+            world = priced(scenario, traces, prices or {})
+            found.models.update(world.model_of(trace).name for trace in traces)
             if charts:
-                _add_threshold_costs(found.cost_by_threshold, shard.traces, world, lifetime == "long")
+                _add_threshold_costs(found.cost_by_threshold, traces, world, lifetime == "long")
             for number, (name, policy) in enumerate(factories.items(), 1):
-                done = shard.starts + (shard.ends - shard.starts) * number / len(factories)
-                yield _Job(shard.traces, world, name, policy, done)
+                yield _Job(traces, world, name, policy, starts + (ends - starts) * number / len(factories))
 
     with Workers(workers, dask) as pool:
         if paths is None:
             found.workload = workload or Workload()
-            batches: Iterable[list[Trace]] = [generate(found.workload)]
+            generated = generate(found.workload)
+            traces: Iterator[tuple[Trace, float]] = (
+                (trace, number / len(generated)) for number, trace in enumerate(generated, 1)
+            )
         else:
-            batches = _logged(logs := Logs(paths, pool), found)
-            found.files = len(logs.files)
-        shards = _shards(batches, found.files or 1)
-        first = next(shards, None)
-        if first is None:
-            raise LogError("the logs hold no calls to replay")
-        tiny = first.ends == 1 and sum(len(trace.calls) for trace in first.traces) * len(factories) < _TINY_CALLS
+            traces = conversations(Logs(paths, pool), scenario, prices or {}, found.coverage)
+        sharded = shards(traces, lambda item: len(item[0].calls), SHARD_CALLS)
+        first = next(sharded)
+        tiny = sum(len(trace.calls) for trace, _ in first) < min(SHARD_CALLS, _TINY_CALLS / len(factories))
         longest: dict[str, list[Result]] = {name: [] for name in factories}
-        for name, results, done in pool.map(_run, jobs(chain([first], shards)), tiny):
+        for name, results, done in pool.map(_run, jobs(chain([first], sharded)), tiny):
             found.results[name] += results
             longest[name] = _keep_longest_timelines(longest[name] + results)
             if progress:
                 progress(done, 1)
     return found
-
-
-def _logged(logs: Logs, found: Simulation) -> Iterator[list[Trace]]:
-    """Each file's conversations. What the replay leaves out or assumes is counted in `found`."""
-    seen: set[Hashable] = set()
-    for _, logged in logs.map(replayable):
-        traces = [without_repeats(trace, seen) for trace in logged]
-        for before, trace in zip(logged, traces, strict=True):
-            found.repeated_calls += len(before.calls) - len(trace.calls)
-            found.side_calls += len(trace.side_calls)
-            found.untimed_conversations += bool(trace.calls) and not trace.timed
-            found.long_lifetime_calls += sum(bool(call.usage and call.usage.write_long) for call in trace.calls)
-            if not found.scenario.model and not any(call.model for call in trace.calls):
-                found.assumed_model_calls += len(trace.calls)
-            named = next((call.model for call in trace.calls if call.model), ASSUMED_MODEL)
-            for call in trace.calls:
-                call.model = call.model or named
-        yield [trace for trace in traces if trace.calls]
-    found.skipped_lines, found.unreadable = logs.skipped_lines, logs.unreadable
-
-
-def _shards(batches: Iterable[list[Trace]], count: int) -> Iterator[_Shard]:
-    traces: list[Trace] = []
-    calls, starts = 0, 0.0
-    for number, batch in enumerate(batches):
-        for place, trace in enumerate(batch):
-            if calls >= SHARD_CALLS:
-                ends = (number + place / len(batch)) / count
-                yield _Shard(traces, starts, ends)
-                traces, calls, starts = [], 0, ends
-            traces.append(trace)
-            calls += len(trace.calls)
-    if traces:
-        yield _Shard(traces, starts, 1.0)
 
 
 def _run(job: _Job) -> tuple[str, list[Result], float]:

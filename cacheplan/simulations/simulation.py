@@ -1,15 +1,14 @@
 """What a simulation found."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from math import fsum
 from typing import Any
 
+from cacheplan.simulations.corpus import Coverage
 from cacheplan.simulations.replay import Result, Scenario
 from cacheplan.simulations.workloads import Workload
 
 BASELINE = "cache-only"
-ASSUMED_MODEL: str = Workload.model_fields["model"].default
-"""For a log that names none."""
 COSTS = ("input_usd", "reads_usd", "writes_usd", "output_usd", "specialists_usd", "loss_usd", "idle_usd")
 
 
@@ -64,7 +63,7 @@ class Totals:
         )
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__slots__}
+        return asdict(self)
 
 
 @dataclass(repr=False)
@@ -77,15 +76,7 @@ class Simulation:
     workload: Workload | None = None
     """Set when the conversations were generated."""
     models: set[str] = field(default_factory=set)
-    files: int = 0
-    skipped_lines: int = 0
-    unreadable: list[str] = field(default_factory=list)
-    untimed_conversations: int = 0
-    assumed_model_calls: int = 0
-    repeated_calls: int = 0
-    side_calls: int = 0
-    long_lifetime_calls: int = 0
-    """Calls recorded as writing to the long lifetime."""
+    coverage: Coverage = field(default_factory=Coverage)
     cost_by_threshold: dict[float, float] = field(default_factory=dict)
 
     @property
@@ -101,14 +92,15 @@ class Simulation:
         return sum(result.calls for result in self.results[BASELINE])
 
     def as_dict(self) -> dict[str, Any]:
-        counts = ("conversations", "calls", "files", "skipped_lines", "unreadable", "untimed_conversations")
         return {
             "simulated": True,
             "generated_workload": self.workload and self.workload.model_dump(),
             "what_if": self.what_if,
             "loss": self.scenario.loss._asdict(),
             "models": sorted(self.models),
-            **{name: getattr(self, name) for name in (*counts, "assumed_model_calls", "repeated_calls", "side_calls")},
+            "conversations": self.conversations,
+            "calls": self.calls,
+            **asdict(self.coverage),
             "policies": {name: totals.as_dict() for name, totals in self.policies.items()},
         }
 

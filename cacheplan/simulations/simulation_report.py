@@ -3,29 +3,28 @@
 from collections.abc import Callable
 from dataclasses import fields
 
-from cacheplan.simulations.display import counted, percent, usd
+from cacheplan.simulations.display import counted, model_names, percent, usd
 from cacheplan.simulations.report import Page, Table, Timeline
-from cacheplan.simulations.simulation import ASSUMED_MODEL, BASELINE, COSTS, Simulation, Totals
-
-_NAMED_MODELS = 4
+from cacheplan.simulations.simulation import BASELINE, COSTS, Simulation, Totals
 
 
 def source(simulation: Simulation) -> str:
     size = f"{counted(simulation.calls, 'call')} in {counted(simulation.conversations, 'conversation')}"
-    models = sorted(simulation.models)
-    priced = ", ".join(models) if len(models) <= _NAMED_MODELS else counted(len(models), "model")
+    priced, coverage = model_names(simulation.models), simulation.coverage
     if workload := simulation.workload:
         return (
             f"GENERATED workload, not real logs: {size} on {priced}. A call adds {workload.growth_tokens:,.0f} tokens "
             f"on average; a person replies to {workload.person_share:.0%} of calls, after a median of "
             f"{workload.pause_seconds:,.0f} s. Seed {workload.seed}."
         )
-    return f"{size} from {counted(simulation.files - len(simulation.unreadable), 'file')}, on {priced}."
+    return f"{size} from {counted(coverage.files - len(coverage.unreadable), 'file')}, on {priced}."
 
 
 def verdict(simulation: Simulation) -> str:
     name = _featured(simulation)
     totals = simulation.policies[name]
+    if round(totals.saving_share or 0, 3) == 0:
+        return f"Simulated: {name} costs the same as {BASELINE}."
     change = f"{usd(abs(totals.saving_usd))} ({percent(abs(totals.saving_share or 0))})"
     return f"Simulated: {name} costs {change} {'less' if totals.saving_usd >= 0 else 'more'} than {BASELINE}."
 
@@ -40,23 +39,14 @@ def notes(simulation: Simulation) -> list[str]:
         lines.append("What if: " + "; ".join(f"{name} = {value}" for name, value in what_if.items()) + ".")
     if "model" in what_if and not simulation.workload:
         lines.append("Token counts are as logged; another model's tokenizer would count differently.")
-    if simulation.long_lifetime_calls and "lifetime" not in what_if:
+    if (calls := simulation.coverage.long_lifetime_calls) and "lifetime" not in what_if:
         lines.append(
-            f"The logs use the long cache lifetime in {counted(simulation.long_lifetime_calls, 'call')}, "
+            f"The logs use the long cache lifetime in {counted(calls, 'call')}, "
             f"but {BASELINE} uses the short one. Compare with --lifetime long."
         )
-    if calls := simulation.assumed_model_calls:
-        lines.append(f"No model is logged for {counted(calls, 'call')}; {ASSUMED_MODEL} is assumed. See --model.")
     if any(totals.cost_per_success_usd for totals in simulation.policies.values()):
         lines.append("Cost per success assumes that edits leave the logged outcomes unchanged.")
-    counts = {
-        "Timing is assumed for {}, whose logs have no times.": (simulation.untimed_conversations, "conversation"),
-        "Skipped as torn or unknown: {}.": (simulation.skipped_lines, "line"),
-        "Left out as unreadable: {}.": (len(simulation.unreadable), "file"),
-        "Counted once, though logged again: {}.": (simulation.repeated_calls, "call"),
-        "Left out as nested, with no history to replay: {}.": (simulation.side_calls, "call"),
-    }
-    return lines + [line.format(counted(*count)) for line, count in counts.items() if count[0]]
+    return lines + simulation.coverage.notes()
 
 
 def tables(simulation: Simulation) -> list[Table]:
@@ -135,7 +125,7 @@ def page(simulation: Simulation) -> Page:
     report.section("Figures", f"Savings are simulated, and net of {BASELINE}.")
     for table in tables(simulation):
         report.table(*table)
-    for line in (*notes(simulation), *simulation.unreadable):
+    for line in (*notes(simulation), *simulation.coverage.warnings()):
         report.paragraph(line)
     return report
 

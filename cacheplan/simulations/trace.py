@@ -36,6 +36,14 @@ class Call:
     specialists_usd: float = 0.0
     miss_cause: str = ""
 
+    @property
+    def identity(self) -> str:
+        """Equal for a call that is logged twice. Empty without an id, or with one that was scrubbed."""
+        if not self.id or "redacted" in self.id.lower():
+            return ""
+        # Some gateways give unrelated calls one id, hence the prompt's size.
+        return f"{self.id} {self.usage and self.usage.prompt}"
+
 
 @dataclass(slots=True)
 class Trace:

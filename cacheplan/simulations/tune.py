@@ -1,31 +1,30 @@
 """Finds the summarization threshold, tokens kept and cache lifetime that would have made some logs cheapest."""
 
 import heapq
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
 from random import Random
-from typing import TypeVar
 
 import numpy as np
 
 from cacheplan.cost_models.loss import loss_at
-from cacheplan.errors import LogError
-from cacheplan.planner.settings import SettingsSource, load_settings
+from cacheplan.planner.settings import SettingsSource
+from cacheplan.simulations.baselines import policy_named
+from cacheplan.simulations.corpus import Coverage, conversations
 from cacheplan.simulations.fitting import fit_forecast
-from cacheplan.simulations.logs import Logs, Progress, replayable
+from cacheplan.simulations.logs import Logs, Progress
 from cacheplan.simulations.outline import Array, Outline, outline_of
-from cacheplan.simulations.parallel import Workers
+from cacheplan.simulations.parallel import Workers, shards
 from cacheplan.simulations.readers import Paths
 from cacheplan.simulations.ready_settings import for_other_tools, planner_toml
-from cacheplan.simulations.repeats import without_repeats
 from cacheplan.simulations.replay import Scenario, replay
 from cacheplan.simulations.sweep import Setting, Sweep, Swept
 from cacheplan.simulations.trace import Trace
 from cacheplan.simulations.tuning import Advice, Curve, Flip, PlannerGain, Tuning, Verdict
 from cacheplan.simulations.validation import FOLDS, Estimate, best_by_fold, held_out, resampled_totals
-from cacheplan.simulations.what_if import priced, scenario_for
+from cacheplan.simulations.what_if import scenario_for
 
 MIN_CONVERSATIONS = 10
 MIN_SAVING = 0.01
@@ -39,8 +38,6 @@ _GROUPS = 400 * FOLDS
 _MORE_KEPT = (0, 5000, 10_000, 15_000, 20_000, 30_000, 40_000, 60_000, 80_000, 100_000)
 _ROOM = np.geomspace(900_000, 15_000, 60).round(-3)
 _LOSSES = [loss_at(step / 100) for step in range(101)]
-
-Item = TypeVar("Item")
 
 
 def grid_above(floor: int) -> list[Setting]:
@@ -65,25 +62,19 @@ def tune(
     progress: Progress | None = None,
 ) -> Tuning:
     """`keep_tokens` is the floor: no setting keeps fewer of the latest tokens verbatim."""
-    if keep_tokens is not None:
-        settings = dict(load_settings(settings)) | {"keep_tokens": keep_tokens}
-    scenario = scenario_for(settings, model, None, "same", loss, None)
+    scenario = scenario_for(settings, model, loss=loss, keep_tokens=keep_tokens)
     grid, report = grid_above(scenario.settings.keep_tokens), progress or (lambda done, total: None)
     with Workers(workers, dask) as pool:
-        logs, corpus = Logs(paths, pool, lambda done, total: report(0.2 * done / total, 1)), _Corpus()
-        forecast = fit_forecast(corpus.gather(logs, scenario), scenario.settings.forecast)
+        corpus, coverage = _Corpus(), Coverage()
+        logged = conversations(Logs(paths, pool), scenario, {}, coverage)
+        forecast = fit_forecast(corpus.gather(logged, lambda done: report(0.3 * done, 1)), scenario.settings.forecast)
         count = len(corpus.outlines)
-        if not count:
-            raise LogError("the logs hold no calls to replay")
 
         costs, summaries = np.zeros((min(count, _GROUPS), len(grid))), np.zeros(len(grid))
-        sample, sampled_costs = corpus.sample(), []
         for number, swept in enumerate(corpus.swept(Sweep(grid, scenario), pool)):
             costs[number % _GROUPS] += swept.cost_usd
             summaries += swept.summaries
-            if number in sample:
-                sampled_costs.append(swept.cost_usd)
-            report(0.2 + 0.4 * number / count, 1)
+            report(0.3 + 0.3 * number / count, 1)
         totals = costs.sum(axis=0)
         best = int(totals.argmin())
         (summarizing,) = (np.isfinite([one.threshold for one in grid]) & (summaries > 0)).nonzero()
@@ -92,9 +83,9 @@ def tune(
         report(0.7, 1)
 
         choices = best_by_fold(costs)
-        fixed = np.array([row[choices[number % FOLDS]] for number, row in zip(sample, sampled_costs, strict=True)])
-        shards = _shards(sample.values(), (len(trace.calls) for trace in sample.values()), _PLANNER_SHARD_CALLS)
-        planned = np.concatenate(list(pool.map(partial(_planner_costs, scenario), shards, corpus.tiny)))
+        sample = [(trace, grid[choices[number % FOLDS]]) for number, trace in corpus.sample().items()]
+        sharded = shards(sample, lambda item: len(item[0].calls), _PLANNER_SHARD_CALLS)
+        planned, fixed = np.concatenate(list(pool.map(partial(_planned_and_fixed, scenario), sharded, corpus.tiny))).T
 
     saving = _saving(held_out(costs), costs[:, 0])
     verdict: Verdict = "gain" if saving.low > 0 and saving.value >= MIN_SAVING else "no-gain"
@@ -128,9 +119,7 @@ def tune(
         conversations=count,
         calls=corpus.calls,
         models=sorted({each.name for each in models}),
-        untimed_conversations=corpus.untimed,
-        skipped_lines=logs.skipped_lines,
-        unreadable=logs.unreadable,
+        coverage=coverage,
     )
 
 
@@ -140,38 +129,33 @@ class _Corpus:
 
     outlines: list[Outline] = field(default_factory=list)
     calls: int = 0
-    untimed: int = 0
     _drawn: list[tuple[float, int, Trace]] = field(default_factory=list)
 
     @property
     def tiny(self) -> bool:
         return self.calls < _TINY_CALLS
 
-    def gather(self, logs: Logs, scenario: Scenario) -> Iterator[Trace]:
-        seen: set[Hashable] = set()
+    def gather(self, logged: Iterable[tuple[Trace, float]], report: Callable[[float], None]) -> Iterator[Trace]:
         random, drawn_calls, least = Random(0), 0, 0.0
-        for _, logged in logs.map(replayable):
-            traces = [new for trace in logged if (new := without_repeats(trace, seen)).calls]
-            priced(scenario, traces, {})
-            for trace in traces:
-                if (lot := random.random()) > least:
-                    heapq.heappush(self._drawn, (lot, len(self.outlines), trace))
-                    drawn_calls += len(trace.calls)
-                while drawn_calls > PLANNER_SAMPLE_CALLS and len(self._drawn) > MIN_CONVERSATIONS:
-                    least, _, dropped = heapq.heappop(self._drawn)
-                    drawn_calls -= len(dropped.calls)
-                self.outlines.append(outline_of(trace))
-                self.calls += len(trace.calls)
-                self.untimed += not trace.timed
-                yield trace
+        for trace, done in logged:
+            if (lot := random.random()) > least:
+                heapq.heappush(self._drawn, (lot, len(self.outlines), trace))
+                drawn_calls += len(trace.calls)
+            while drawn_calls > PLANNER_SAMPLE_CALLS and len(self._drawn) > MIN_CONVERSATIONS:
+                least, _, dropped = heapq.heappop(self._drawn)
+                drawn_calls -= len(dropped.calls)
+            self.outlines.append(outline_of(trace))
+            self.calls += len(trace.calls)
+            report(done)
+            yield trace
 
     def sample(self) -> dict[int, Trace]:
         """By number, ascending."""
         return dict(sorted((number, trace) for _, number, trace in self._drawn))
 
     def swept(self, sweep: Sweep, pool: Workers) -> Iterator[Swept]:
-        shards = _shards(self.outlines, (len(outline.tokens) for outline in self.outlines), _SWEEP_SHARD_CALLS)
-        for answers in pool.map(partial(_sweep_all, sweep), shards, self.tiny):
+        sharded = shards(self.outlines, lambda outline: len(outline.tokens), _SWEEP_SHARD_CALLS)
+        for answers in pool.map(partial(_sweep_all, sweep), sharded, self.tiny):
             yield from answers
 
 
@@ -193,25 +177,21 @@ def _stress(
     return float(totals[0]), Flip(int(contender.threshold), *flips_at)
 
 
-def _shards(items: Iterable[Item], calls: Iterable[int], size: int) -> Iterator[list[Item]]:
-    """The size is fixed, so that any workers give one result."""
-    shard, total = [], 0
-    for item, more in zip(items, calls, strict=True):
-        shard.append(item)
-        if (total := total + more) >= size:
-            yield shard
-            shard, total = [], 0
-    if shard:
-        yield shard
-
-
 def _sweep_all(sweep: Sweep, outlines: list[Outline]) -> list[Swept]:
     return list(map(sweep, outlines))
 
 
-def _planner_costs(scenario: Scenario, traces: list[Trace]) -> list[float]:
-    """It starts from the forecast that it was given, not from one fitted on these conversations."""
-    return [result.cost_usd for result in replay(traces, scenario)]
+def _planned_and_fixed(scenario: Scenario, sample: list[tuple[Trace, Setting]]) -> list[tuple[float, float]]:
+    """The planner starts from the forecast that it was given, not from one fitted on these conversations.
+
+    The fixed rule is replayed too: the sweep makes no emergency edits, and the planner must get no credit for those.
+    """
+    costs = []
+    for (trace, setting), planned in zip(sample, replay([trace for trace, _ in sample], scenario), strict=True):
+        world = replace(scenario, settings=scenario.settings.model_copy(update={"keep_tokens": setting.keep_tokens}))
+        [fixed] = replay([trace], world, policy_named("threshold", setting.long, setting.threshold))
+        costs.append((planned.cost_usd, fixed.cost_usd))
+    return costs
 
 
 def _saving(costs: Array, without: Array) -> Estimate:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeAlias
 
 from cacheplan.cost_models.loss import Loss
+from cacheplan.simulations.corpus import Coverage
 from cacheplan.simulations.validation import Estimate
 
 Verdict: TypeAlias = Literal["gain", "no-gain", "too-little-data"]
@@ -67,12 +68,12 @@ class Tuning:
     conversations: int
     calls: int
     models: list[str]
-    untimed_conversations: int
-    skipped_lines: int
-    unreadable: list[str]
+    coverage: Coverage
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self, dict_factory=lambda fields: {name: _named(value) for name, value in fields})
+        data = asdict(self, dict_factory=lambda fields: {name: _named(value) for name, value in fields})
+        coverage: dict[str, Any] = data.pop("coverage")
+        return data | coverage
 
 
 def _named(value: Any) -> Any:

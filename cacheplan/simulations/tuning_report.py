@@ -1,6 +1,6 @@
 """A tuning in words and charts, for the terminal and the page."""
 
-from cacheplan.simulations.display import counted, percent, usd
+from cacheplan.simulations.display import counted, model_names, percent, usd
 from cacheplan.simulations.report import Page
 from cacheplan.simulations.tune import MIN_CONVERSATIONS
 from cacheplan.simulations.tuning import Flip, Tuning
@@ -18,9 +18,8 @@ PLACES = {
 
 
 def source(tuning: Tuning) -> str:
-    models = ", ".join(tuning.models) if len(tuning.models) <= 4 else counted(len(tuning.models), "model")
     size = f"{counted(tuning.calls, 'call')} in {counted(tuning.conversations, 'conversation')}"
-    return f"{tuning.settings_swept} settings simulated on {size}, on {models}."
+    return f"{tuning.settings_swept:,} settings simulated on {size}, on {model_names(tuning.models)}."
 
 
 def findings(tuning: Tuning) -> list[str]:
@@ -47,15 +46,7 @@ def findings(tuning: Tuning) -> list[str]:
                 f"It makes {advice.summaries_per_conversation:.1f} summaries a conversation. Where they cannot read "
                 f"the cache, as in LangChain, the cost is {usd(advice.uncached_summaries_cost_usd)}.",
             ]
-    planner = tuning.planner
-    sampled = f", on a sample of {planner.conversations:,} conversations" * (
-        planner.conversations < tuning.conversations
-    )
-    return [
-        *lines,
-        _flip(tuning.flip),
-        f"Over the best fixed threshold, the planner saves {_interval(planner.saving)}{sampled}.",
-    ]
+    return [*lines, _flip(tuning.flip), _planner(tuning)]
 
 
 def notes(tuning: Tuning) -> list[str]:
@@ -65,15 +56,13 @@ def notes(tuning: Tuning) -> list[str]:
         "calls per 1,000 removed. The quality of the agent's work is not measured.",
         "Caching only means the short lifetime and no summaries, which may cost more than what you run today.",
     ]
+    if calls := tuning.coverage.long_lifetime_calls:
+        lines.append(
+            f"The logs already use the long lifetime in {counted(calls, 'call')}: that part of a saving is not new."
+        )
     if len(tuning.models) > 1:
         lines.append("One setting is fitted to all these models. Tune each application's logs apart for a closer fit.")
-    if tuning.untimed_conversations:
-        lines.append(f"Pauses are assumed in {counted(tuning.untimed_conversations, 'conversation')} without times.")
-    if tuning.skipped_lines:
-        lines.append(f"Skipped as torn or unknown: {counted(tuning.skipped_lines, 'line')}.")
-    if tuning.unreadable:
-        lines.append(f"Left out as unreadable: {counted(len(tuning.unreadable), 'file')}.")
-    return lines
+    return lines + tuning.coverage.notes()
 
 
 def page(tuning: Tuning) -> Page:
@@ -84,16 +73,26 @@ def page(tuning: Tuning) -> Page:
         figures["planner's further saving"] = percent(tuning.planner.saving.value)
     report.headline(figures)
     report.section("Findings")
-    for line in (*findings(tuning), *notes(tuning), *tuning.unreadable):
+    for line in (*findings(tuning), *notes(tuning), *tuning.coverage.warnings()):
         report.paragraph(line)
     report.section("Cost against threshold", f"With the latest {tuning.advice.keep_tokens:,} tokens kept.")
     series = {f"{name} lifetime": (curve.thresholds, curve.cost_usd) for name, curve in tuning.curves.items()}
     report.lines(series, "Threshold, tokens", "USD", {"cache-only": tuning.cache_only_usd}, log_x=True)
     report.section("Settings")
-    for tool, text in reversed(tuning.ready_settings.items()):
+    for tool, text in tuning.ready_settings.items():
         report.paragraph(PLACES[tool])
         report.code(text)
     return report
+
+
+def _planner(tuning: Tuning) -> str:
+    saving, count = tuning.planner.saving, tuning.planner.conversations
+    if saving.value < 0:
+        change = f"costs {_interval(Estimate(-saving.value, -saving.high, -saving.low))} more"
+    else:
+        change = f"saves {_interval(saving)}"
+    sampled = f", on a sample of {count:,} conversations" if count < tuning.conversations else ""
+    return f"Against the best fixed threshold, the planner {change}{sampled}."
 
 
 def _flip(flip: Flip | None) -> str:

@@ -23,40 +23,38 @@ PRICES = tuple(name.removesuffix("_mtok") for name in ModelOverride.model_fields
 def scenario_for(
     source: SettingsSource,
     model: str | None,
-    lifetime: Lifetime | None,
-    summarizer: str,
-    loss: str | None,
-    idle_budget_usd: float | None,
+    *,
+    lifetime: Lifetime | None = None,
+    summarizer: str = "same",
+    prices: Mapping[str, float] | None = None,
+    **changes: object,
 ) -> Scenario:
+    """`changes` replace settings, unless they are None. `prices` are only checked here; `priced` sets them."""
     if lifetime not in (None, "short", "long"):
         raise SettingsError(f"lifetime must be short or long, not {lifetime!r}")
-    changes = {"loss": loss, "idle_budget_usd": idle_budget_usd}
-    settings = load_settings(
-        dict(load_settings(source)) | {key: new for key, new in changes.items() if new is not None}
-    )
+    if unknown := set(prices or ()) - set(PRICES):
+        raise SettingsError(f"no price is named {min(unknown)!r}; choose from {', '.join(PRICES)}")
+    changes = {name: value for name, value in changes.items() if value is not None}
+    settings = load_settings(dict(load_settings(source)) | changes)
     if model is not None:
-        find_model(model, settings.models)
+        find_model(model, _with_prices(settings, {model}, prices or {}).models)
     return Scenario(settings, model, settings.least_loss, _fee(summarizer, settings), lifetime != "short")
 
 
 def priced(scenario: Scenario, traces: Iterable[Trace], prices: Mapping[str, float]) -> Scenario:
-    """Sets `prices` on the traces' models, and checks that each of those has a price."""
-    if unknown := set(prices) - set(PRICES):
-        raise SettingsError(f"no price is named {min(unknown)!r}; choose from {', '.join(PRICES)}")
-    traces, settings = list(traces), scenario.settings
-    if prices:
-        changes = {f"{name}_mtok": price for name, price in prices.items()}
-        names = {scenario.model or call.model for trace in traces for call in trace.calls}
-        # An entry under a model's full name would hide the user's own under its short name.
-        models = {name: changes for name in names if _known(name, settings.models) == _known(name, {})}
-        models |= {name: dict(override) | changes for name, override in settings.models.items()}
-        scenario = replace(scenario, settings=load_settings(dict(settings) | {"models": models}))
-    for trace in traces:
-        try:
-            scenario.model_of(trace)
-        except UnknownModelError as error:
-            raise UnknownModelError(f"{trace.name}: {error}") from None
-    return scenario
+    """Sets `prices` on the traces' models."""
+    names = {scenario.model or call.model for trace in traces for call in trace.calls}
+    return replace(scenario, settings=_with_prices(scenario.settings, names, prices))
+
+
+def _with_prices(settings: Settings, names: set[str], prices: Mapping[str, float]) -> Settings:
+    if not prices:
+        return settings
+    changes = {f"{name}_mtok": price for name, price in prices.items()}
+    # An entry under a model's full name would hide the user's own under its short name.
+    models = {name: changes for name in names if _known(name, settings.models) == _known(name, {})}
+    models |= {name: dict(override) | changes for name, override in settings.models.items()}
+    return load_settings(dict(settings) | {"models": models})
 
 
 def _known(name: str, overrides: Mapping[str, ModelOverride]) -> Model | None:

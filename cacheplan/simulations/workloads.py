@@ -11,6 +11,7 @@ from cacheplan.errors import SettingsError
 from cacheplan.providers.blocks import Block, Kind, text_block
 from cacheplan.simulations.trace import Call, Trace
 
+DEFAULT_MODEL = "claude-sonnet-4-6"
 MAX_CALLS = 1_000_000
 _REPLY_SHARE = 0.25
 _TOOL_GAP_SECONDS = 8.0
@@ -32,7 +33,7 @@ class Workload(BaseModel):
     """Share of calls after which a person replies, rather than a tool."""
     pause_seconds: float = Field(default=120, ge=0, le=10_000_000)
     """The median time that a person takes."""
-    model: str = Field(default="claude-sonnet-4-6", min_length=1)
+    model: str = Field(default=DEFAULT_MODEL, min_length=1)
     seed: int = 0
 
     def __init__(self, **fields: Any) -> None:

@@ -153,7 +153,7 @@ def many_blocks():
 @pytest.mark.parametrize(
     ("first", "gap", "then", "cause", "detail"),
     [
-        (chat(1), 600, chat(2), "expired", "10.0 min"),
+        (chat(1), 600, chat(2), "expired", "10.0 min after the call before, with the short lifetime"),
         (chat(1, mark=LONG_MARK), 600, chat(2, mark=LONG_MARK), "unknown", "begins as the one before"),
         (
             chat(1, f"At 09:00. {RULES}"),

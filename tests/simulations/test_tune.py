@@ -1,5 +1,6 @@
 import json
 import tomllib
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -19,6 +20,9 @@ from cacheplan.simulations.baselines import policy_named
 from cacheplan.simulations.readers import read_traces
 from cacheplan.simulations.replay import Scenario, replay
 from cacheplan.simulations.tune import tune
+from cacheplan.simulations.tuning import PlannerGain
+from cacheplan.simulations.tuning_report import findings
+from cacheplan.simulations.validation import Estimate
 
 
 def usage_log(path, conversations, calls, pause):
@@ -90,6 +94,26 @@ def test_few_conversations_are_called_too_little_data(tmp_path, conversations):
     assert "Too little data" in result.stdout
 
 
+def test_a_log_without_a_model_is_tuned_on_an_assumed_one(tmp_path):
+    path = tmp_path / "chat.json"
+    path.write_text(json.dumps([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]))
+    shown = CliRunner().invoke(main, ["tune", str(path)]).stdout
+    assert "No model is logged for 1 call; claude-sonnet-4-6 is assumed" in shown
+
+
+def test_the_planner_gets_no_credit_for_edits_that_the_window_forces_on_every_rule(tmp_path):
+    path = tmp_path / "overflowing.csv"
+    rows = (f"{10 * call},claude-opus-4-5,{tokens},100" for call, tokens in enumerate([10_000, 900_000]))
+    path.write_text("\n".join(["t,model,in,out", *rows]))
+    totals = cacheplan.simulate(path).policies["planner"]
+    assert tune(path).planner.saving.value == pytest.approx(totals.saving_share)
+
+
+def test_a_dearer_planner_is_said_to_cost_more(tuning):
+    dearer = replace(tuning, planner=PlannerGain(Estimate(-0.08, -0.14, 0.01), tuning.conversations))
+    assert "the planner costs 8.0% (95% interval: -1.0% to 14.0%) more" in findings(dearer)[-1]
+
+
 def test_large_logs_are_sampled_for_the_planner_and_grouped_for_the_sweep(log, tuning, monkeypatch):
     monkeypatch.setattr(tuner, "PLANNER_SAMPLE_CALLS", 100)
     monkeypatch.setattr(tuner, "_GROUPS", 5)
@@ -122,5 +146,6 @@ def test_the_command_writes_json_a_page_and_settings_that_keep_the_users_own(log
     fitted = load_settings(out)
     assert fitted.model_copy(update={"forecast": None}).model_dump() == load_settings(given).model_dump()
     assert 3500 < fitted.forecast.growth_tokens < 5500
+    assert len(out.read_text().splitlines()) < 25
     cacheplan.Planner(settings=out)
     assert "Cost against threshold" in html.read_text()

@@ -1,13 +1,14 @@
 """Turns the logs that people already have into traces."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from cacheplan.errors import LogError, MalformedRequestError
 from cacheplan.simulations.readers.files import SUFFIXES, Records, plain_name
 from cacheplan.simulations.readers.formats import Reader, reader_for
+from cacheplan.simulations.readers.textless import LazyTraces
 from cacheplan.simulations.trace import Trace
 
 __all__ = ["Log", "find_logs", "read_log", "read_traces"]
@@ -21,7 +22,7 @@ _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError
 
 @dataclass(slots=True)
 class Log:
-    traces: list[Trace]
+    traces: Sequence[Trace]
     skipped_lines: int = 0
     """Lines that were torn, misshapen or of an unknown kind."""
 
@@ -57,9 +58,11 @@ def read_log(path: str | os.PathLike[str]) -> Log:
             except _MISSHAPEN as error:
                 records.skip(f"line {records.line} is no {reader.format} record ({type(error).__name__}: {error})")
         try:
-            traces = [trace for trace in reader.traces() if trace.calls or trace.side_calls]
+            traces = reader.traces()
         except MalformedRequestError as error:
             raise LogError(f"the messages are not of one API ({error})") from error
+        if not isinstance(traces, LazyTraces):
+            traces = [trace for trace in traces if trace.calls or trace.side_calls]
         if not traces and records.problem:
             raise LogError(f"no calls could be read: {records.problem}")
     except LogError as error:

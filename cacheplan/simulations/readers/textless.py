@@ -1,6 +1,8 @@
 """A trace from token counts alone."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from cacheplan.cost_models.prices import Usage
 from cacheplan.providers.blocks import Kind
@@ -25,7 +27,27 @@ class Sizes:
     """How much of what this call added is tool results, where the log says."""
 
 
-def textless_trace(name: str, format: str, rows: list[Sizes]) -> Trace:
+@dataclass
+class LazyTraces(Sequence[Trace]):
+    """Builds a trace each time it is asked for: one file may hold months of calls, and traces outweigh their rows.
+
+    Every trace must have a call, and none may hold requests.
+    """
+
+    builders: list[Callable[[], Trace]]
+
+    def __len__(self) -> int:
+        return len(self.builders)
+
+    def __iter__(self) -> Iterator[Trace]:
+        # The inherited one would take an IndexError in a builder for the end of the log.
+        return (build() for build in self.builders)
+
+    def __getitem__(self, index: Any) -> Any:
+        return LazyTraces(self.builders[index]) if isinstance(index, slice) else self.builders[index]()
+
+
+def textless_trace(name: str, format: str, rows: list[Sizes], cache_recorded: bool = True) -> Trace:
     """Sorts `rows` by time, in place, and gives a call for each."""
     if all(row.time is not None for row in rows):
         rows.sort(key=lambda row: row.time or 0)
@@ -51,4 +73,6 @@ def textless_trace(name: str, format: str, rows: list[Sizes]) -> Trace:
         step = conversation.add(conversation.last, row.time, row.model, added, [unlogged(kind, output, key, call_id)])
         step.prompt, step.call.usage, step.call.id = row.prompt, row.usage, row.id
         previous = row
-    return conversation.trace()
+    trace = conversation.trace()
+    trace.cache_recorded &= cache_recorded
+    return trace

@@ -45,7 +45,7 @@ class Threads:
         if parent and not parent.call.reply:
             parent.call.reply = history[start:end]
         step = conversation.add(parent, time, model, history[end:] if parent else history, reply)
-        step.call.request = request
+        step.call.request = _sharing(request, parent.call.request) if parent and parent.call.request else request
         record_bill(conversation, step, response, api)
         for key in [("response", step.call.id), *_keys(chain[-1], history[-1:], reply)]:
             self._steps[label, key] = conversation, step
@@ -75,6 +75,19 @@ def _keys(history: bytes, last_input: list[Block], reply: list[Block]) -> list[t
     if len(said) >= _DISTINCTIVE_CHARS or any(block.kind == Kind.CALL for block in reply):
         keys.append(("reply", said))
     return [*keys, ("history", history)]
+
+
+def _sharing(request: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    """An equal request that reuses the objects of the one before. Each repeats the history, which is then held once."""
+
+    def shared(new: Any, old: Any) -> Any:
+        if isinstance(new, list) and isinstance(old, list):
+            return [theirs if mine == theirs else mine for mine, theirs in zip(new, old, strict=False)] + new[
+                len(old) :
+            ]
+        return old if new == old else new
+
+    return {key: shared(value, earlier.get(key)) for key, value in request.items()}
 
 
 def _has_content(message: dict[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any, ClassVar
@@ -28,7 +29,7 @@ class Reader(ABC):
         """A LogError stops the read. The errors that a misshapen record causes make it a skipped line."""
 
     @abstractmethod
-    def traces(self) -> list[Trace]: ...
+    def traces(self) -> Sequence[Trace]: ...
 
     def name_for(self, earlier: int) -> str:
         """The name of a conversation that has none in the log."""

@@ -1,5 +1,7 @@
 """cacheplan's own record: one row a call, with sizes as they were before any edit."""
 
+from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -7,7 +9,7 @@ from cacheplan.cost_models.prices import Usage
 from cacheplan.errors import LogError
 from cacheplan.simulations.readers.fields import amount, count, moment, text
 from cacheplan.simulations.readers.formats import Reader
-from cacheplan.simulations.readers.textless import Sizes, textless_trace
+from cacheplan.simulations.readers.textless import LazyTraces, Sizes, textless_trace
 from cacheplan.simulations.trace import Trace
 
 
@@ -35,18 +37,21 @@ class OwnRecord(Reader):
         notes |= {"fee": fee, "request": dict(record["request"]) if record.get("request") else None}
         self._rows.setdefault(text(record["conversation"]), []).append((sizes, notes))
 
-    def traces(self) -> list[Trace]:
-        return [self._trace(name, sorted(rows, key=lambda row: row[0].time or 0)) for name, rows in self._rows.items()]
+    def traces(self) -> Sequence[Trace]:
+        traces = LazyTraces([partial(_trace, f"{self.name}:{name}", rows) for name, rows in self._rows.items()])
+        return list(traces) if any(notes["request"] for rows in self._rows.values() for _, notes in rows) else traces
 
-    def _trace(self, name: str, rows: list[tuple[Sizes, dict[str, Any]]]) -> Trace:
-        for (earlier, _), (_, notes) in pairwise(rows):
-            earlier.calls_tool = notes["after"] == "tool"
-        trace = textless_trace(f"{self.name}:{name}", self.format, [sizes for sizes, _ in rows])
-        trace.api = rows[0][1]["api"]
-        for call, (_, notes) in zip(trace.calls, rows, strict=True):
-            call.action, call.miss_cause = notes["action"], notes["miss_cause"]
-            call.specialists_usd, call.request = notes["fee"], notes["request"]
-        return trace
+
+def _trace(name: str, rows: list[tuple[Sizes, dict[str, Any]]]) -> Trace:
+    rows.sort(key=lambda row: row[0].time or 0)
+    for (earlier, _), (_, notes) in pairwise(rows):
+        earlier.calls_tool = notes["after"] == "tool"
+    trace = textless_trace(name, OwnRecord.format, [sizes for sizes, _ in rows])
+    trace.api = rows[0][1]["api"]
+    for call, (_, notes) in zip(trace.calls, rows, strict=True):
+        call.action, call.miss_cause = notes["action"], notes["miss_cause"]
+        call.specialists_usd, call.request = notes["fee"], notes["request"]
+    return trace
 
 
 def _tokens(row: dict[str, Any], name: str) -> int:

@@ -1,7 +1,8 @@
 """Tables and JSON rows that hold one call's token counts each, and no content."""
 
 import re
-from functools import lru_cache
+import sys
+from functools import lru_cache, partial
 from typing import Any
 
 from cacheplan.cost_models.prices import Usage
@@ -9,8 +10,7 @@ from cacheplan.errors import LogError
 from cacheplan.simulations.readers.fields import count, moment, split_prompt, usage_of
 from cacheplan.simulations.readers.files import Cells
 from cacheplan.simulations.readers.formats import Reader
-from cacheplan.simulations.readers.textless import Sizes, textless_trace
-from cacheplan.simulations.trace import Trace
+from cacheplan.simulations.readers.textless import LazyTraces, Sizes, textless_trace
 
 _TITLES = {
     "conversation": "conversation conversation_id session session_id thread thread_id trace trace_id chat_id",
@@ -72,7 +72,7 @@ class UsageRows(Reader):
             raise ValueError("no input tokens")
         if count(row.get("requests"), "the number of requests") > 1:
             raise LogError("the row sums several requests; export one row a request")
-        id, model = str(row.get("id") or ""), str(row.get("model") or "")
+        id, model = str(row.get("id") or ""), sys.intern(str(row.get("model") or ""))
         sizes = Sizes(moment(row.get("time")), model, usage, usage.prompt, id=id)
         if "stop" in row:
             sizes.calls_tool = str(row["stop"]).lower() in _TOOL_STOPS
@@ -81,11 +81,11 @@ class UsageRows(Reader):
             name = row.get("conversation")
             self._rows.setdefault(f"{self.name}:{model if name in (None, '') else name}", []).append(sizes)
 
-    def traces(self) -> list[Trace]:
-        traces = [textless_trace(name, self.format, rows) for name, rows in self._rows.items()]
-        for trace in traces:
-            trace.cache_recorded = self._cache_recorded
-        return traces
+    def traces(self) -> LazyTraces:
+        rows = self._rows.items()
+        return LazyTraces(
+            [partial(textless_trace, name, self.format, some, self._cache_recorded) for name, some in rows]
+        )
 
 
 def _is_footer(cells: Cells) -> bool:
