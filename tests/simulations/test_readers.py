@@ -223,6 +223,18 @@ def test_torn_and_unknown_lines_are_skipped_and_counted(read):
     assert (log.skipped_lines, prompts(log.traces[0])) == (5, [9000, 9500])
 
 
+def test_a_spreadsheets_odd_spaces_split_no_conversation(read):
+    assert len(read("session,in,out\nchat 1,900,5\nchat\u00a01,990,5", "a.csv").traces) == 1
+
+
+@pytest.mark.parametrize(
+    "row", ["1549.5;12000", "1,549.5;12,000", "1 549,5;12 000,0", "15495E-01;1.2E+04", "1'549.5;12'000.00"]
+)
+def test_numbers_read_the_same_however_a_spreadsheet_wrote_them(read, row):
+    [call] = read(f"t;in;out\n{row};5", "a.csv").traces[0].calls
+    assert (call.started, call.usage.prompt) == (1549.5, 12_000)
+
+
 def test_half_an_emoji_does_not_lose_the_line(read):
     assert read([user("u1", None, "cut \ud83d"), *SESSION[1:]]).traces[0].calls[0].added[0].text == "cut ?"
 
@@ -237,6 +249,9 @@ def test_an_impossible_count_names_file_line_and_field(read, bad):
     ("content", "name", "cause"),
     [
         (lambda: "", "a.json", "empty"),
+        (lambda: "// a, b, c\n{\n}", "a.json", "line 1: not valid JSON"),
+        (lambda: "t;in;out\n1,549;9;9", "a.csv", "the time is '1,549'"),
+        (lambda: "day,model,tokens\n1,m,5", "a.csv", "input_tokens and output_tokens, under: day, model, tokens"),
         (lambda: '{\n"messages": [\n,', "a.json", "line 3: not valid JSON"),
         (lambda: lines(SESSION) + "[" * 5000 + "]" * 5000, "a.jsonl", "line 5: nested deeper"),
         (lambda: "[" * 300 + "]" * 300, "a.yaml", "nested deeper"),

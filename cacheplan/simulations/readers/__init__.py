@@ -48,7 +48,7 @@ def read_log(path: str | os.PathLike[str]) -> Log:
     try:
         reader, leading = _recognise(records)
         if reader is None:
-            raise LogError(records.problem or "not a log in a known format" if records.line else "the file is empty")
+            raise LogError(_why_no_log(records))
         records.skipped += leading
         for record in records.resumed():
             try:
@@ -82,6 +82,15 @@ def _recognise(records: Records) -> tuple[Reader | None, int]:
         if reader := reader_for(record):
             return reader(name), passed
     return None, 0
+
+
+def _why_no_log(records: Records) -> str:
+    if not records.line:
+        return "the file is empty"
+    if records.titles and plain_name(records.path).lower().endswith((".csv", ".tsv")):
+        found = ", ".join(records.titles)
+        return f"no rows with input and output counts, such as input_tokens and output_tokens, under: {found:.200}"
+    return records.problem or "not a log in a known format"
 
 
 def _logs_under(folder: Path) -> list[Path]:

@@ -8,7 +8,9 @@ from cacheplan.cost_models.prices import Usage
 from cacheplan.errors import LogError
 
 MAX_COUNT = 10**9
-_GROUPED = re.compile(r"\d{1,3}([,' \u00a0\u202f]\d{3})+(\.0+)?")
+_GROUPED = re.compile(r"(\d{1,3}(?:([,' \u00a0\u202f])\d{3})+)((?!\2)[.,]\d+)?")
+_THOUSANDS = re.compile(r"\d{1,3},\d{3}")
+"""Or a decimal comma."""
 _LAST_EPOCH = 10**11
 
 
@@ -18,13 +20,10 @@ def count(value: Any, name: str) -> int:
         return value
     if value is None or value == "":
         return 0
-    plain = value
-    if isinstance(value, str):
-        if _GROUPED.fullmatch(value):
-            plain = re.sub(r"[^\d.]", "", value)
-        elif re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value):
-            raise LogError(f"{name} is {value!r}, which is ambiguous; write it without a thousands separator")
-    number = amount(plain, name)
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value):
+        raise LogError(f"{name} is {value!r}, which is ambiguous; write it without a thousands separator")
+    # A count has no fraction, so its comma can only group thousands.
+    number = amount(value.replace(",", " ") if isinstance(value, str) and _THOUSANDS.fullmatch(value) else value, name)
     if number > MAX_COUNT or not number.is_integer():
         raise LogError(f"{name} is {value!r:.40}, not a whole number of tokens up to {MAX_COUNT:,}")
     return int(number)
@@ -35,7 +34,7 @@ def amount(value: Any, name: str) -> float:
     if value is None or value == "":
         return 0.0
     try:
-        number = float(re.sub(r",(?!\d{3}$)", ".", value) if isinstance(value, str) else value)
+        number = float(_plain(value) if isinstance(value, str) else value)
     except (TypeError, ValueError, OverflowError):
         number = -1
     if isinstance(value, bool) or not 0 <= number < float("inf"):
@@ -43,11 +42,20 @@ def amount(value: Any, name: str) -> float:
     return number
 
 
+def _plain(number: str) -> str:
+    """Without thousands separators, and with a decimal point. An ambiguous comma stays, to be refused."""
+    if _THOUSANDS.fullmatch(number):
+        return number
+    if grouped := _GROUPED.fullmatch(number):
+        number = re.sub(r"\D", "", grouped[1]) + (grouped[3] or "")
+    return re.sub(r",(?!\d{3}$)", ".", number)
+
+
 def moment(value: Any) -> float | None:
     """Epoch seconds from ISO 8601 (UTC unless it says otherwise) or from seconds, ms, µs or ns."""
     if value is None or value == "":
         return None
-    if isinstance(value, str) and not re.fullmatch(r"[\d.,]+([eE]\+?\d+)?", value):
+    if isinstance(value, str) and not re.fullmatch(r"[\d.,'\s]+([eE][+-]?\d+)?", value):
         try:
             time = datetime.fromisoformat(value.removesuffix(" UTC").replace("/", "-"))
         except ValueError:

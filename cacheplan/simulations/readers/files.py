@@ -42,6 +42,8 @@ class Records:
         self.skipped = 0
         self.problem = ""
         """Why the first skipped line was skipped."""
+        self.titles: list[str] = []
+        """Of a table's columns."""
         self._last: Any = None
         self._stream = self._read()
 
@@ -74,7 +76,7 @@ class Records:
             yield from self._table(lines)
         elif filled[0].strip() not in ("[", "{") and any(map(_WHOLE_LINE.match, filled)):
             yield from self._json_lines(lines)
-        elif filled[0].lstrip().startswith(("[", "{")):
+        elif suffix == ".json" or filled[0].lstrip().startswith(("[", "{")):
             yield from self._json_documents(lines)
         else:
             yield from self._table(lines)
@@ -134,12 +136,12 @@ class Records:
         try:
             for row in rows:
                 self.line = rows.line_num
-                cells = [cell.strip() for cell in row]
+                cells = [" ".join(cell.split()) for cell in row]
                 if not any(cells) or cells == titles:
                     continue
                 if not titles:
                     # Titles and notes above the header fill few cells.
-                    titles = cells if sum(map(bool, cells)) >= 3 else []
+                    titles = self.titles = cells if sum(map(bool, cells)) >= 3 else []
                 elif any(titles[len(cells) :]) or any(cells[len(titles) :]):
                     self.skip(f"line {self.line} has {len(cells)} cells under {len(titles)} titles")
                 else:
