@@ -16,9 +16,11 @@ from cacheplan.providers.cache import Hit, expected_usage
 
 _SURE_HIT = 0.9
 # A horizon's terms are rounded to powers of this, so that few need solving. Finer steps choose no better.
-_STEP = 2.2
+_STEP = 1.6
 _RAREST_PAUSE = 2e-3
 _TYPICAL_GENERATION = 3
+# The long lifetime's premium is certain and its return is a forecast, so it must be repaid with this much to spare.
+_DOUBT = 0.1
 
 
 @dataclass(slots=True)
@@ -89,7 +91,7 @@ def priced(edit: Edit, situation: Situation, horizon: Horizon) -> list[Option]:
     prices, settings, next_call = situation.model.prices, situation.settings, situation.outlook.next_call
     later = horizon.later(*state_after(edit, situation, horizon))
     hits = [hit for hit in situation.hits if hit.tokens <= edit.intact]
-    stable = edit.size - situation.volatile
+    stable, per_token = edit.size - situation.volatile, prices.at(edit.size)
     specialist = edit.fee_usd + edit.seconds * settings.wait_price_usd * (not settings.background_summaries)
     if edit.action == "summarize":
         specialist += settings.summary_price_usd * (situation.generation + 1)
@@ -98,11 +100,14 @@ def priced(edit: Edit, situation: Situation, horizon: Horizon) -> list[Option]:
     for lifetime in _lifetimes(situation, hits, horizon.terms.lifetimes):
         usage = expected_usage(hits, (0, min(situation.head, stable), stable)[lifetime], stable, edit.size)
         loss = loss_cost(prices, situation.loss, edit.lost, edit.size, lifetime == Lifetime.LONG) if edit.lost else 0.0
-        options.append(Option(edit, lifetime, prices.cost(usage), specialist, loss, next_call * later[lifetime]))
+        doubt = _DOUBT * usage.write_long * (per_token.write_long - per_token.write_short)
+        options.append(
+            Option(edit, lifetime, prices.cost(usage), specialist, loss, next_call * later[lifetime] + doubt)
+        )
 
     if situation.model.cache.kind != "automatic" and (next_call < 0.6 or horizon.terms.pauses[0].chance < 0.6):
         # Writing nothing is cheaper now, and the next call pays for what it could have read.
-        usage, per_token, short = expected_usage(hits, 0, 0, edit.size), prices.at(edit.size), options[0]
+        usage, short = expected_usage(hits, 0, 0, edit.size), options[0]
         unwritten = max(stable - usage.read, 0) * horizon.terms.pauses[0].chance
         regret = next_call * unwritten * (per_token.write_short - per_token.read)
         options.append(
@@ -140,7 +145,7 @@ def horizon_of(situation: Situation) -> Horizon:
             _rounded(situation.limit, 1.2),
             _rounded(situation.head) if situation.head > 1000 else 0.0,
             # Rounded up: a future edit that looked cheaper than a present one would be put off for ever.
-            keep * 1.5 ** ceil(log(max(situation.floor / keep, 1.0), 1.5)),
+            keep * 1.3 ** ceil(log(max(situation.floor / keep, 1.0), 1.3)),
             max(_rounded(outlook.calls_left), 1.0),
             _rounded(max(outlook.growth, 100)),
             min(max(round(outlook.result_share * 4) / 4, 0.1), 0.9),

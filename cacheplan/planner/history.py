@@ -12,7 +12,7 @@ from cacheplan.planner.settings import Settings
 from cacheplan.providers.blocks import Block, Kind
 
 STUB_LABEL_TOKENS = 20
-_MIN_STUBBED_TOKENS, _MIN_STUB_TOKENS, _MAX_STUB_TOKENS = 200, 40, 600
+_MIN_STUBBED_TOKENS, _MIN_STUB_TOKENS, _MAX_STUB_TOKENS = 200, 40, 1000
 _REFERENCE = re.compile(r"(?i)unchanged|not changed|see (above|earlier|previous)|same as|already (read|shown)")
 _MAX_REFERENCE_CHARS = 400
 _USER, _RESULT, _THINKING, _CALL = Kind.USER, Kind.RESULT, Kind.THINKING, Kind.CALL

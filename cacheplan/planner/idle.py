@@ -47,12 +47,15 @@ def next_idle_action(
     interval = lifetime_seconds - _MARGIN_SECONDS
     held = Lifetime.LONG if long else Lifetime.HEAD_LONG if step.marks[0].kept_long else Lifetime.SHORT
 
-    horizon, editor = horizon_of(situation), _editor_after(outcome, experience, renewed_at)
+    horizon, editor = horizon_of(situation), _editor_after(outcome, experience, renewed_at + interval)
     held = Lifetime(min(held, horizon.terms.lifetimes - 1))
     now = replace(situation, size=view.size, old_results=editor.stubs_would_remove(editor.floor))
     state = state_after(Edit("preserve", view.size, view.size), now, horizon)
     warm, cold = horizon.on_arrival(*state, held, _WARM), horizon.on_arrival(*state, held, _COLD)
-    ping_usd = model.prices.cost(Usage(situation.volatile, view.size - situation.volatile, 0, 0, 1))
+    # On a best-effort cache a ping can miss, and so can the call that it was for.
+    holds = rules.hit_chance(interval, long) * situation.trust
+    read = holds * (view.size - situation.volatile)
+    ping_usd = model.prices.cost(Usage(view.size - read, read, 0, 0, 1))
     summary_usd = summary_gain = 0.0
     if editor.can_summarize and editor.floor > max(view.layout.cut, view.anchor):
         summary = editor.summarize(editor.floor)
@@ -71,7 +74,15 @@ def next_idle_action(
     def rescued(pings: int) -> float:
         """The chance of a return that only these pings keep warm; a best-effort cache might have lasted anyway."""
         lasts = 0.0 if long else rules.hit_chance(waited + lifetime_seconds + pings * interval / 2)
-        return (returns_after(lifetime_seconds) - returns_after(lifetime_seconds + pings * interval)) * (1 - lasts)
+        covered = returns_after(lifetime_seconds) - returns_after(lifetime_seconds + pings * interval)
+        return covered * max(holds - lasts, 0)
+
+    def returns_cold(used_at: float) -> float:
+        """The chance of a return that misses the cache, which a summary's own request renews."""
+        chance, start = returns_after(used_at), used_at
+        for limit, hit in ((rules.long_seconds, 1.0),) if long else rules.hit_rates:
+            chance, start = chance - hit * (returns_after(start) - returns_after(used_at + limit)), used_at + limit
+        return chance
 
     still_idle = returns_after(interval) + never
     best, pings_usd = None, 0.0
@@ -84,7 +95,7 @@ def next_idle_action(
         ends_in_summary = 0.0
         if summary_gain > 0 and pings * ping_usd + summary_usd <= budget_usd:
             at = (pings + 1) * interval
-            ends_in_summary = returns_after(at) * summary_gain - (returns_after(at) + never) * summary_usd
+            ends_in_summary = returns_cold(at) * summary_gain - (returns_after(at) + never) * summary_usd
         gain = (gain + max(ends_in_summary, 0)) / max(still_idle, 1e-9)
         if gain > (best.expected_gain_usd if best else 0):
             best = IdleAction(

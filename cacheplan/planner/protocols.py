@@ -66,6 +66,8 @@ class SummaryJob:
     """For the whole summary, in tokens of `estimate_tokens`. The planner copies the user's messages beside it."""
     unread: Sequence[Block] = ()
     """`blocks[covered:]` as the model last saw them, stubs included: what a paid back end has to read."""
+    kept: Sequence[Block] = ()
+    """Later blocks that stay in the prompt, whose content the summary need not repeat."""
     cached_request: dict[str, Any] | None = None
     """The last request's cached prefix plus one instruction, when that is the cheaper route. Only given to a
     summarizer without a fee of its own, which sends it as it is."""

@@ -165,9 +165,8 @@ def write_summary(edit: Edit, editor: Editor, ledger: Ledger) -> Steps[Layout | 
     history, layout = view.prompt.history, view.layout
     covered = 0 if layout.native_summary else layout.cut  # a native summary is opaque to any other writer
     unread = [*history.blocks[covered : layout.cut], *view.sent_blocks(layout.cut, cut)]
-    job = SummaryJob(
-        history.blocks[:cut], covered, layout.summary, int(editor.settings.summary_tokens / view.scale), unread
-    )
+    seen, max_tokens = max(cut, editor.sent_to), int(editor.settings.summary_tokens / view.scale)
+    job = SummaryJob(history.blocks[:cut], covered, layout.summary, max_tokens, unread, [*view.sent_blocks(cut, seen)])
     on_prefix = route in ("cached", "native")
     end = editor.sent_to if route == "cached" else cut
     read = view.tokens(end) - (0 if on_prefix else view.tokens(view.anchor))
@@ -188,8 +187,8 @@ def write_summary(edit: Edit, editor: Editor, ledger: Ledger) -> Steps[Layout | 
         return None
     ledger.runs.append(SpecialistRun("summarize", done.cost_usd))
     return Layout(
-        seen=end,
-        seen_chain=history.chain[end],
+        seen=seen,
+        seen_chain=history.chain[seen],
         seen_head=view.prompt.head.digest if on_prefix else "",
         cut=cut,
         summary="" if native else _storable(done.text),

@@ -21,7 +21,7 @@ class Settings(BaseModel):
     keep_tokens: NonNegativeInt = 20_000
     """The latest tokens stay verbatim, unless the request could not otherwise fit."""
     summary_tokens: Annotated[int, Field(ge=100)] = 3000
-    stub_share: Annotated[float, Field(ge=0, le=0.5)] = 0.08
+    stub_share: Annotated[float, Field(ge=0, le=0.5)] = 0.07
     """How much of an old tool result its stub may keep."""
     pinned_tools: frozenset[str] = frozenset({"Skill", "skill", "load_skill", "activate_skill"})
     """Their results are instructions, and stay verbatim."""

@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain, filterfalse
 from math import sqrt
 
+from cacheplan.planner.protocols import SummaryJob
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.tokens import estimate_tokens
 
 _BLOCK_CHARS = 24_000
 _HISTORY_CHARS = 1_500_000
 _HISTORY_TERMS = 30_000
+_KNOWN_BLOCKS = 1000
 _TERM_CHARS = 200
 _CACHED_TERMS = 1 << 16
 _PATH_STEPS = 16
@@ -164,8 +166,11 @@ def clip(text: str, max_tokens: float) -> str:
     return kept and (kept.rpartition(" ")[0] or kept) + "…"
 
 
-def carried_facts(blocks: Sequence[Block], max_tokens: float, known: str = "") -> str:
-    """The exact terms of `blocks` that a later call is most likely to need and `known` lacks, as one labelled line."""
+def carried_facts(job: SummaryJob, max_tokens: float, written: str) -> str:
+    """The exact terms that a later call is most likely to need and would not find elsewhere, as one labelled line."""
+    blocks, known = job.blocks, Known(written)
+    for block in (*job.kept[-_KNOWN_BLOCKS:], *(one for one in blocks[-_KNOWN_BLOCKS:] if one.kind == Kind.USER)):
+        known.read(ends(block.text, _BLOCK_CHARS))
     scores: dict[str, float] = {}
     chars = 0
     for age, block in enumerate(reversed(blocks)):
@@ -180,5 +185,5 @@ def carried_facts(blocks: Sequence[Block], max_tokens: float, known: str = "") -
             scores[term] = scores.get(term, 0.0) + weight * sqrt(count)
     ranked = sorted(scores, key=lambda term: -scores[term] * worth(term))
     label = "Exact terms seen earlier: "
-    terms = Known(known).take(ranked, max_tokens - estimate_tokens(label))
+    terms = known.take(ranked, max_tokens - estimate_tokens(label))
     return clip(label + " ".join(terms), max_tokens) if terms else ""

@@ -8,7 +8,7 @@ from cacheplan.planner.protocols import Excerpt
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.specialists.facts import Known, clip, count_terms, ends, error_lines, worth
 
-_SCAN_CHARS = 24_000
+_SCAN_CHARS = 60_000
 _ERROR_SHARE = 0.35
 
 

@@ -32,7 +32,7 @@ class LocalSummarizer:
             _section("Next steps (as they stood then)", _open_tasks(recent) or said[:1], 0.06 * size, 100),
         ]
         text = "\n".join([_PREFACE, *filter(None, sections), ""])
-        text += carried_facts(job.blocks, size - estimate_tokens(text), known=text)
+        text += carried_facts(job, size - estimate_tokens(text), text)
         return Summary(clip(text.rstrip(), size))
 
     async def asummarize(self, job: SummaryJob) -> Summary:

@@ -43,7 +43,7 @@ class RemoteSummarizer(ABC):
         with Tab() as tab:
             text = yield from self._draft(job, tab)
             spare = job.max_tokens - estimate_tokens(text)
-            facts = carried_facts(job.blocks, min(spare - 2, job.max_tokens * _FACTS_SHARE), known=text)
+            facts = carried_facts(job, min(spare - 2, job.max_tokens * _FACTS_SHARE), text)
             return Summary(clip(f"{text}\n\n{facts}".rstrip(), job.max_tokens), tab.usd)
 
     def _draft(self, job: SummaryJob, tab: Tab) -> Steps[str]:

@@ -55,13 +55,22 @@ def test_a_summary_fits_its_budget(parts, max_tokens):
     assert estimate_tokens(summarize(blocks, max_tokens)) <= max_tokens
 
 
+def carried(blocks, max_tokens, written="", kept=()):
+    return carried_facts(SummaryJob(blocks, 0, "", 3000, kept=kept), max_tokens, written)
+
+
+def test_carried_facts_leave_out_what_stays_in_the_prompt():
+    old = [text_block(Kind.USER, "Fix said_name", 1), text_block(Kind.RESULT, "said_name kept_name lost_name", 1)]
+    assert carried(old, 100, kept=[text_block(Kind.CALL, "kept_name", 1)]) == "Exact terms seen earlier: lost_name"
+
+
 def test_carried_facts_leave_out_what_is_known():
-    facts = carried_facts(HISTORY, 100, known="We changed `/repo/src/billing/tax.py`.")
+    facts = carried(HISTORY, 100, "We changed `/repo/src/billing/tax.py`.")
     assert "compute_rate" in facts and "tax.py" not in facts
-    assert carried_facts(HISTORY, 0) == carried_facts([], 100) == ""
+    assert carried(HISTORY, 0) == carried([], 100) == ""
 
 
 def test_carried_facts_prefer_what_the_agent_used_lately():
     noise = [text_block(Kind.RESULT, f"noise_{n}", 1) for n in range(300)]
-    facts = carried_facts([*noise, text_block(Kind.CALL, '{"cmd": "a\\nused_name"}', 1), *noise[:5]], 20)
+    facts = carried([*noise, text_block(Kind.CALL, '{"cmd": "a\\nused_name"}', 1), *noise[:5]], 20)
     assert "used_name" in facts.split()
