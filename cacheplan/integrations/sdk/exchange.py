@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any
 
-from cacheplan.integrations.sdk.shortcut import PlannedMessages
+from cacheplan.integrations.sdk.shortcut import HISTORY_KEYS, PlannedHistory
 from cacheplan.providers.plain import Json
 from cacheplan.specialists.steps import TIMEOUT_SECONDS
 
@@ -59,7 +59,8 @@ class Exchange:
         headers, options.extra_json = body.pop("extra_headers", None), body.pop("extra_body", None)
         if headers and headers != self.request.get("extra_headers"):
             options.headers = {**self.headers, **headers}
-        if "messages" in body and body["messages"] is not self.request.get("messages"):
-            body["messages"] = PlannedMessages(body["messages"])
+        for key in HISTORY_KEYS:
+            if isinstance(body.get(key), list) and body[key] is not self.request.get(key):
+                body[key] = PlannedHistory(body[key])
         options.json_data = body
         return options

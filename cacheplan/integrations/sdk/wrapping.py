@@ -11,7 +11,7 @@ from cacheplan.integrations.live import Planner, default_planner
 from cacheplan.integrations.sdk.call import Call, Wrapping
 from cacheplan.integrations.sdk.clients import api_of, sdk_of
 from cacheplan.integrations.sdk.exchange import Exchange
-from cacheplan.integrations.sdk.shortcut import add_shortcut
+from cacheplan.integrations.sdk.shortcut import add_shortcuts
 from cacheplan.integrations.whole import whole
 from cacheplan.planner.plan import Plan
 
@@ -51,7 +51,7 @@ def _copy(client: Any, wrapping: Wrapping, /, **options: Any) -> Any:
     copy = type(client).copy(client, **options)
     copy.request = partial(_arequest if iscoroutinefunction(copy.close) else _request, copy, wrapping)
     copy.copy = copy.with_options = partial(_copy, copy, wrapping)
-    add_shortcut(copy)
+    add_shortcuts(copy)
     if sdk_of(copy) == "anthropic" and not wrapping.observe_only and hasattr(copy.beta.messages, "tool_runner"):
         # By default the runner leaves its history on the server, where it cannot be planned.
         copy.beta.messages.tool_runner = partial(copy.beta.messages.tool_runner, thread=False)

@@ -11,8 +11,7 @@ import cacheplan
 from cacheplan.errors import SettingsError
 from cacheplan.integrations.sdk.clients import host_of, tenant_of
 from tests.fake_provider import DONE, AnthropicAgent, ChatAgent, FakeProvider, Reply
-from tests.integrations.wrapping import Rig, run_until
-from tests.planner.harness import unmarked
+from tests.integrations.wrapping import Rig, run_until, unmarked
 
 HELLO = {"model": "claude-sonnet-4-6", "max_tokens": 50, "messages": [{"role": "user", "content": "Hello"}]}
 GPT = {"model": "gpt-5.5", "messages": HELLO["messages"]}
@@ -111,6 +110,31 @@ def test_values_that_only_the_sdk_can_send_arrive_as_without_us(tmp_path):
         for client in (rig.provider.anthropic(), rig.client()):
             client.messages.create(**HELLO | {"messages": [{"role": "user", "content": [part]}]})
         assert unmarked(rig.provider.log[-1].body) == unmarked(rig.provider.log[-2].body)
+
+
+@pytest.mark.parametrize("sdk", ["anthropic", "openai"])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {},
+        {"extra_body": {"metadata": {"user_id": "u"}}},
+        {"max_tokens": float("nan")},
+        {"messages": [{"role": "user", "content": "\u00e9 \u2028 \x00 \U0001f600"}]},
+        {"messages": [{"role": "user", "content": "half \ud83d"}]},
+    ],
+)
+def test_a_body_arrives_or_fails_as_it_would_without_us(sdk, odd):
+    rig, outcomes = Rig(), []
+    for client in (bare := getattr(rig.provider, sdk)(), rig.wrap(bare)):
+        create, request = (
+            (client.messages.create, HELLO) if sdk == "anthropic" else (client.chat.completions.create, GPT)
+        )
+        try:
+            create(**request | odd)
+            outcomes.append((rig.provider.log[-1].body, rig.provider.log[-1].headers["content-type"]))
+        except (TypeError, ValueError) as error:
+            outcomes.append(type(error))
+    assert outcomes[0] == outcomes[1]
 
 
 def cloud_client(host, provider):
