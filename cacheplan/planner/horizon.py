@@ -74,14 +74,12 @@ class Horizon:
         self._results = [stretch * step for step in _RESULTS_GRID]
         self._others = [-terms.floor - 1, -terms.floor / 2 - 0.5, *(stretch * step for step in _OTHERS_GRID)]
         before_pause, self._on_arrival = self._solve()
-        self._values: list[list[float]] = before_pause.T.tolist()
+        self._values = [memoryview(row) for row in before_pause.astype(float)]  # these index faster than arrays
 
     def later(self, results: float, others: float) -> list[float]:
         """By lifetime, the cost of all later calls, given that there is one."""
         (first, w0), (second, w1), (third, w2), (fourth, w3) = self._corners(results, others)
-        values = self._values
-        rows = zip(values[first], values[second], values[third], values[fourth], strict=True)
-        return [w0 * a + w1 * b + w2 * c + w3 * d for a, b, c, d in rows]
+        return [w0 * row[first] + w1 * row[second] + w2 * row[third] + w3 * row[fourth] for row in self._values]
 
     def on_arrival(self, results: float, others: float, lifetime: int, pause: int) -> float:
         """The same, once it is known which class of pause came first."""
@@ -103,28 +101,37 @@ class Horizon:
         )
 
     def _solve(self) -> tuple[Array, Array]:
-        terms = self.terms
-        results, others = (axis.ravel() for axis in np.meshgrid(self._results, self._others, indexing="ij"))
-        costs, moves = self._actions(results, others)
-        added = np.array(_GROWTH_MULTIPLES)[:, None] * terms.growth
-        to_results = np.where(others < 0, 0.0, terms.result_share) * added
-        growth = self._spread(results + to_results, others + added - to_results).mean(axis=0).T
+        terms, width = self.terms, len(self._others)
+        results, others = np.repeat(self._results, width), np.tile(self._others, len(self._results))
+        costs, edited = self._actions(results, others)
         goes_on = 1 - 1 / terms.calls_left
+        # An edit leaves no old results, so it leads to the grid's first row.
+        moves = np.ascontiguousarray(goes_on * _hats(self._others, edited).transpose(0, 2, 1))
+        growth = self._growth(results, others)
         chances = np.array([pause.chance for pause in terms.pauses], np.float32)
-        costs, growth = costs.astype(np.float32), growth.astype(np.float32)
-        moves = np.ascontiguousarray(goes_on * moves.transpose(0, 2, 1), np.float32)
         values, options = np.zeros((terms.lifetimes, len(results)), np.float32), np.empty_like(costs)
+        later = np.empty((len(edited) + 1, *values.shape), np.float32)
+        preserved, moved, by_option = later[0], later[1:], later.reshape(len(costs), 1, 1, -1)
         for _ in range(min(ceil(_SWEEPS_PER_CALL_LEFT * terms.calls_left), _MAX_SWEEPS)):
-            np.add(costs, (values @ moves).reshape(len(costs), 1, 1, -1), out=options)
-            best = np.minimum.reduce(options)
+            np.multiply(values, goes_on, out=preserved)
+            np.matmul(values[:, :width], moves, out=moved)
+            best = np.minimum.reduce(np.add(costs, by_option, out=options))
             before, values = values, (chances @ best.reshape(len(chances), -1)).reshape(values.shape) @ growth
         # By now an edit has long been repaid or replaced, so each further sweep would add what the last one did, less
         # the chance of an end. That depends on the lifetime held, and hardly on the sizes.
-        rest = np.median(values - before, axis=1, keepdims=True) * (terms.calls_left - 1)
+        rest = np.sort(values - before)[:, [len(results) // 2]] * (terms.calls_left - 1)
         return values + rest, best @ growth + rest
 
+    def _growth(self, results: Array, others: Array) -> Array:
+        """The chance of each state at the next call (rows), from each state after this one (columns)."""
+        added = np.array(_GROWTH_MULTIPLES) * self.terms.growth
+        to_results = np.where(others < 0, 0.0, self.terms.result_share)[:, None] * added
+        rows = _hats(self._results, results[:, None] + to_results) / len(added)
+        columns = _hats(self._others, others[:, None] + added - to_results)
+        return np.ascontiguousarray((rows.transpose(0, 2, 1) @ columns).reshape(len(results), -1).T)
+
     def _actions(self, results: Array, others: Array) -> tuple[Array, Array]:
-        """Costs by (action and next lifetime, pause, lifetime, state), and each action's move between states."""
+        """Costs by (action and next lifetime, pause, lifetime, state), and the other tokens that each edit leaves."""
         terms = self.terms
         prices, loss, head = terms.prices, terms.loss, terms.head
         size = head + terms.floor + results + others
@@ -136,7 +143,7 @@ class Horizon:
         intact = np.stack([np.maximum(size - head - terms.growth, 0), settled, 0 * size])[:, None, None, None, :]
         after = (size - removed)[:, None, None, None, :]
 
-        head_read, body_read, allowed = _reads(terms.pauses, terms.lifetimes)
+        head_read, body_read, allowed = _reads(tuple(pause[1:] for pause in terms.pauses), terms.lifetimes)
         read = head_read * head + body_read * intact
         target = np.arange(terms.lifetimes)[:, None, None, None]
         long_to = np.maximum(np.where(target == Lifetime.LONG, after, target * head), read)
@@ -157,18 +164,8 @@ class Horizon:
         costs[2] += fee + surcharge
         costs[:2] += np.where(after[:2] > terms.limit, _IMPOSSIBLE, 0)
 
-        refetched = loss.refetched_share * removed
-        moves = self._spread(
-            np.stack([results, 0 * size, 0 * size]),
-            np.stack([others, others, np.minimum(others, 0) + old - summarized]) + refetched,
-        )
-        return costs.reshape(-1, *costs.shape[2:]), moves
-
-    def _spread(self, results: Array, others: Array) -> Array:
-        """Weights on the grid's states that stand for each state between them."""
-        rows, columns = _hats(self._results, results), _hats(self._others, others)
-        spread: Array = (rows[..., :, None] * columns[..., None, :]).reshape(*results.shape, -1)
-        return spread
+        edited = np.stack([others, np.minimum(others, 0) + old - summarized]) + loss.refetched_share * removed[1:]
+        return costs.reshape(-1, *costs.shape[2:]).astype(np.float32), edited
 
 
 horizon_for = lru_cache(maxsize=2048)(Horizon)
@@ -189,18 +186,20 @@ def summary_cost(prices: PriceList, fee: Fee | None, read: Amount, written: Amou
 
 
 def _hats(grid: list[float], at: Array) -> Array:
-    place = np.interp(at, grid, np.arange(len(grid)))
-    hats: Array = np.maximum(1 - np.abs(place[..., None] - np.arange(len(grid))), 0)
+    """Weights on a grid's points that stand for each value between them."""
+    points = np.arange(len(grid), dtype=np.float32)
+    hats: Array = np.maximum(1 - np.abs(np.interp(at, grid, points).astype(np.float32)[..., None] - points), 0)
     return hats
 
 
-def _reads(pauses: tuple[Pause, ...], lifetimes: int) -> tuple[Array, Array, NDArray[np.bool_]]:
+@lru_cache(maxsize=256)
+def _reads(pauses: tuple[tuple[float, ...], ...], lifetimes: int) -> tuple[Array, Array, NDArray[np.bool_]]:
     """By (next lifetime, pause, lifetime): the share of the head and of the history that is read, and whether the
     next lifetime can be had. The billing rule is asked with one token each of head, history and new text."""
     shape = (lifetimes, len(pauses), lifetimes, 1)
     head_read, body_read, allowed = np.zeros(shape), np.zeros(shape), np.ones(shape, bool)
     for target, pause, held in np.ndindex(shape[:3]):
-        hit = pauses[pause][1:]
+        hit = pauses[pause]
         head_long, body_long = held >= Lifetime.HEAD_LONG, held == Lifetime.LONG
         head, body = Hit(1, hit[head_long], head_long), Hit(2, hit[body_long], body_long)
         long_to = (0, 1, 3)[target]
