@@ -1,6 +1,8 @@
 """The bill for a usage. Every function takes plain numbers or NumPy arrays of them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import mul
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -70,9 +72,10 @@ class PriceList:
         return prices
 
     def bill(self, usage: Usage) -> Bill:
-        uncached, read, short, long, output = usage
-        per = self.at(uncached + read + short + long) if self.cliffs else self.base
-        return Bill(uncached * per[0], read * per[1], short * per[2], long * per[3], output * per[4])
+        return Bill._make(self._by_class(usage))
 
     def cost(self, usage: Usage) -> Amount:
-        return sum(self.bill(usage))
+        return sum(self._by_class(usage))
+
+    def _by_class(self, usage: Usage) -> Iterator[Amount]:
+        return map(mul, usage, self.at(usage.prompt) if self.cliffs else self.base)

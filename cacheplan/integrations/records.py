@@ -13,7 +13,7 @@ from cacheplan.planner.state import Layout, Record, Step, decode, encode
 
 T = TypeVar("T")
 RETRY_AFTER_SECONDS = 2.0
-_LAYOUTS_DECODED = 1024
+_LAYOUTS_DECODED = _STEPS_DECODED = 1024
 _STANDBY_BYTES = 16 * 2**20
 _log = logging.getLogger("cacheplan")
 
@@ -24,6 +24,8 @@ class Records(ForkSafe):
     def __init__(self, shared: Store | None, clock: Callable[[], float], ttl_seconds: float) -> None:
         self._shared, self._clock, self._ttl_seconds = shared, clock, ttl_seconds
         self._local = MemoryStore(clock=clock) if shared is None else MemoryStore(_STANDBY_BYTES, clock)
+        self._steps: dict[bytes, Step] = {}
+        """The latest that were saved, by their encoding, since they are read back at once."""
         self._layouts: LRUCache[tuple[str, str], Layout] = LRUCache(_LAYOUTS_DECODED)
         super().__init__()
         self._failed_at: float | None = None
@@ -49,6 +51,10 @@ class Records(ForkSafe):
 
     def save(self, tenant: str, key: str, record: Record, if_absent: bool, notes: list[str]) -> Record | None:
         value, ttl = encode(record), self._ttl_seconds * (2 if isinstance(record, Layout) else 1)
+        if isinstance(record, Step):
+            if len(self._steps) >= _STEPS_DECODED:
+                self._steps = {}
+            self._steps[value] = record
         if if_absent:
             theirs = self._ask(lambda store: store.add(tenant, key, value, ttl), notes)
             if theirs is None:
@@ -68,6 +74,7 @@ class Records(ForkSafe):
     def delete_tenant(self, tenant: str) -> None:
         """Raises if the shared store does: whoever asks for a deletion must know that it failed."""
         self._local.delete(tenant)
+        self._steps = {}
         with self._lock:
             for key in [key for key in self._layouts if key[0] == tenant]:
                 del self._layouts[key]
@@ -102,7 +109,7 @@ class Records(ForkSafe):
         if value is None:
             return None
         try:
-            record = decode(value)
+            record = self._steps.get(value) or decode(value)
         except ValueError:
             _note(notes, "a stored record is damaged or from a later release, and was ignored")
             return None

@@ -3,7 +3,6 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from copy import copy
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -72,16 +71,17 @@ class History:
 
     def extended(self, blocks: Sequence[Block], keep: int | None = None, strict_order: bool = False) -> "History":
         """The first `keep` blocks (default: all), then `blocks`. With `strict_order`, results must come first."""
-        new, start = copy(self), len(self.blocks)
+        new, start = History(self.settings), len(self.blocks)
+        new.referents, new.opaque, new.fault = self.referents, self.opaque, self.fault
         if keep is not None and keep < start:
             # Nothing is open at a cut, so the state there is known and only the rest has to be read again.
             start = self.cut_before(keep - 1)
             blocks = [*self.blocks[start:keep], *blocks]
-            new.open_calls = {}
             new.referents = {at: referent for at, referent in self.referents.items() if at < start}
             new.opaque = self.opaque if self.opaque is not None and self.opaque < start else None
             new.fault = self.fault if self.fault and self.fault[0] < start else None
-        new.open_calls = dict(new.open_calls)
+        else:
+            new.open_calls = dict(self.open_calls)
         new.blocks, new.callers = self.blocks[:start], self.callers[:start]
         new.chain, new.ends, new.sums = self.chain[: start + 1], self.ends[: start + 1], self.sums[: start + 1]
         turns = bisect_left(self.turns, start)

@@ -127,7 +127,9 @@ def shorten(
     for index, (block, _), text, ratio in zip(budgets, pairs, texts, ratios, strict=True):
         if text == block.text and not block.media_bytes and mode != "old":
             continue
-        tokens = (estimate_tokens(text) * ratio if block.text else budgets[index]) + STUB_LABEL_TOKENS
+        # A replay charges a stub its whole budget, so that it need not write the text.
+        by_budget = not block.text or (view.prompt.sizes_are_exact and mode == "old")
+        tokens = (budgets[index] if by_budget else estimate_tokens(text) * ratio) + STUB_LABEL_TOKENS
         if tokens < block.tokens or block.media_bytes:
             label = "" if mode == "lossless" else _label(view, block)
             stubs[index] = _storable(label + text), block.tokens - tokens

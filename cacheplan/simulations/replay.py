@@ -18,7 +18,7 @@ from cacheplan.planner.history import History
 from cacheplan.planner.horizon import summary_cost
 from cacheplan.planner.idle import IdleAction, next_idle_action, prepare_summary, record_ping
 from cacheplan.planner.prompt import Head, Prompt
-from cacheplan.planner.protocols import Fee, Summary
+from cacheplan.planner.protocols import Compressed, CompressJob, Fee, Summary
 from cacheplan.planner.rewrite import Ledger
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.state import Record
@@ -46,7 +46,7 @@ class Scenario:
     """None: the conversation's own model writes summaries."""
     long_lifetime: bool = True
     retention: bool = False
-    """Count the facts kept. Summaries then have the local summarizer's text, at the scenario's size and fee."""
+    """Count the facts kept. Stubs and summaries then have the local specialists' text, at the same size and fee."""
     timeline: bool = False
 
     def model_of(self, trace: Trace) -> Model:
@@ -159,7 +159,6 @@ class _Replay:
         self.provider = PrefixCache(self.model.cache)
         self.store: dict[str, Record] = {}
         self.result = Result(trace.name, len(trace.calls), succeeded=trace.succeeded)
-        self.compressor = LocalCompressor()
         self.now = 0.0
 
     def run(self) -> Result:
@@ -268,12 +267,17 @@ class _Replay:
                 elif isinstance(effect, Forget):
                     answer = [store.pop(key, None) for key in effect.keys]
                 elif isinstance(effect, Compress):
-                    answer = self.compressor.compress(effect.job)
+                    answer = self._compress(effect.job)
                 elif isinstance(effect, Summarize):
                     answer = self._summarize(effect)
         except StopIteration as done:
             value: T = done.value
             return value
+
+    def _compress(self, job: CompressJob) -> Compressed:
+        if job.mode == "old" and not self.scenario.retention:
+            return Compressed(["A stub."] * len(job.excerpts))
+        return LocalCompressor().compress(job)
 
     def _summarize(self, effect: Summarize) -> Summary:
         prices, written = self.model.prices, self.scenario.settings.summary_tokens
