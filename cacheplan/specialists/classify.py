@@ -13,7 +13,7 @@ from cacheplan.errors import SettingsError, SpecialistError
 from cacheplan.planner.protocols import Fee
 from cacheplan.specialists.model_caller import ModelCaller
 from cacheplan.specialists.quoting import quote
-from cacheplan.specialists.ranking import relevance
+from cacheplan.specialists.ranking import relevance, terms_of
 from cacheplan.specialists.steps import TIMEOUT_SECONDS, Steps, Tab, adrive, describe, drive
 
 THRESHOLD = 0.6
@@ -93,7 +93,7 @@ class LocalClassifier(ScoringClassifier):
 
     def _score(self, text: str, tab: Tab) -> Steps[Mapping[str, Any]]:
         yield from ()
-        weights = relevance([f"{label} {rubric}" for label, rubric in self.labels.items()], text)
+        weights = relevance([f"{label} {rubric}" for label, rubric in self.labels.items()], terms_of(text))
         total = sum(weights) or 1.0
         return {label: weight / total for label, weight in zip(self.labels, weights, strict=True)}
 

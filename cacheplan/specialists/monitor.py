@@ -12,7 +12,7 @@ from cacheplan.errors import SettingsError
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.specialists.classify import Classifier, Verdict
 from cacheplan.specialists.quoting import quote_blocks
-from cacheplan.specialists.ranking import relevance
+from cacheplan.specialists.ranking import question_terms, relevance
 from cacheplan.specialists.steps import Call, Steps, adrive, describe, drive
 
 MONITOR_LABELS = {
@@ -112,7 +112,7 @@ def _by_rules(opening: Sequence[Block], recent: Sequence[Block]) -> Verdict:
     asked = " ".join(_glimpse(block) for block in (*opening, *recent) if block.kind == Kind.USER)
     if len(steps) >= _DRIFT_CALLS and steps[-1][0] and len(asked.split()) >= _DRIFT_REQUEST_WORDS:
         work = [_glimpse(block) for block in recent if block.kind != Kind.USER]
-        if not any(relevance(work, asked)):
+        if not any(relevance(work, question_terms(asked))):
             return Verdict("drift", 0.6)
     return Verdict("progress", 0.5 + 0.4 * len(seen) / len(steps)) if steps else Verdict()
 

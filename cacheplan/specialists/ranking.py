@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import log
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -16,24 +16,28 @@ _SATURATION = 1.2
 _LENGTH_WEIGHT = 0.5
 
 
-def question_terms(question: str) -> list[str]:
+def terms_of(text: str) -> list[str]:
     terms: list[str] = []
-    for word in _WORD.findall(question):
+    for word in dict.fromkeys(_WORD.findall(" ".join(dict.fromkeys(text.split())))):
         if _CJK_WORD.match(word):  # No spaces mark the words, so pairs of characters stand for them.
             terms += (word[start : start + 2] for start in range(max(len(word) - 1, 1)))
         elif not _FILLER.fullmatch(word.lower()):
             terms += (_ENDING.sub("", part.lower()) for part in (word, *_NAME_PART.findall(word)))
-    unique = list(dict.fromkeys(terms))
+    return list(dict.fromkeys(terms))
+
+
+def question_terms(question: str) -> list[str]:
+    unique = terms_of(question)
     # A long message tends to ask its question at one end.
     return unique if len(unique) <= _MAX_TERMS else unique[: _MAX_TERMS // 2] + unique[-_MAX_TERMS // 2 :]
 
 
-def relevance(passages: Sequence[str], question: str) -> list[float]:
-    """Zero for a passage that shares no term with the question."""
+def relevance(passages: Sequence[str], terms: Iterable[str]) -> list[float]:
+    """Zero for a passage that holds none of the terms."""
     lowered = [passage.lower() for passage in passages]
     mean_length = sum(map(len, lowered)) / max(len(lowered), 1)
     scores = [0.0] * len(lowered)
-    for term in question_terms(question):
+    for term in filter("\n".join(lowered).__contains__, terms):
         pattern = term_pattern(term)
         counts = +Counter({index: len(pattern.findall(text)) for index, text in enumerate(lowered) if term in text})
         rarity = log(1 + (len(lowered) - len(counts) + 0.5) / (len(counts) + 0.5))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from cacheplan.planner.protocols import RECALL_TOOL
 from cacheplan.providers.apis import dialect_for, read_blocks
 from cacheplan.providers.blocks import Block, Kind
-from cacheplan.specialists.ranking import relevance
+from cacheplan.specialists.ranking import question_terms, relevance
 
 PAGE_CHARS = 16_000
 _PASSAGE_CHARS = 600
@@ -71,7 +71,7 @@ class Recall:
             if block.call_id not in self._own_calls
             for passage in _passages(block)
         ]
-        scores = relevance([match.passage for match in passages], query)
+        scores = relevance([match.passage for match in passages], question_terms(query))
         phrase = query.strip()
         ranks = [(phrase in match.passage, score) for match, score in zip(passages, scores, strict=True)]
         order = sorted(range(len(passages)), key=ranks.__getitem__, reverse=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.specialists.facts import clip, reports_error
 from cacheplan.specialists.json_tree import Node, minified, parse
-from cacheplan.specialists.ranking import relevance
+from cacheplan.specialists.ranking import question_terms, relevance
 
 _GAP_TOKENS = 9
 _FRAME_SHARE = 0.25
@@ -48,7 +48,7 @@ def _line_units(text: str, width: int) -> list[_Unit]:
 
 
 def _pieces(line: str, noun: str, width: int, frame: bool = False) -> list[_Unit]:
-    if estimate_tokens(line) <= width and len(line) <= 8 * width:
+    if len(line) <= width / 2 or (len(line) <= 8 * width and estimate_tokens(line) <= width):
         return [_Unit(line + "\n", noun, frame=frame)]
     pieces = re.findall(rf"(?s).{{{width // 2},{width}}}[\s,;。]|.{{1,{width}}}", line + "\n")
     return [_Unit(piece, "character", len(piece)) for piece in pieces]
@@ -68,7 +68,7 @@ def _json_units(node: Node, width: int, key: str = "", comma: str = "", noun: st
 
 
 def _by_priority(units: list[_Unit], question: str, max_tokens: float, fill: bool) -> list[int]:
-    scores = relevance([unit.text for unit in units], question)
+    scores = relevance([unit.text for unit in units], question_terms(question))
     floor = max(scores) * _WEAK_MATCH
     matches = sorted((index for index, score in enumerate(scores) if score > floor), key=lambda index: -scores[index])
     from_ends = sorted(range(len(units)), key=lambda index: min(index, len(units) - 1 - index))

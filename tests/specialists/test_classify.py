@@ -40,3 +40,8 @@ def test_unsure_and_unavailable_are_different_verdicts(answer, label, failed, us
 def test_bad_labels_or_thresholds_are_refused(arguments):
     with pytest.raises(SettingsError):
         LocalClassifier(*arguments)
+
+
+def test_the_middle_of_a_long_text_counts():
+    before, after = (" ".join(f"{word}{number}" for number in range(200)) for word in ("alpha", "omega"))
+    assert LocalClassifier(LABELS).classify(f"{before} I want a refund {after}").label == "billing"
