@@ -12,7 +12,8 @@ import httpx2
 import orjson
 
 import cacheplan
-from benchmarks.speed.conversations import MODELS, WINDOW, requests
+from benchmarks.messages import MODELS, create
+from benchmarks.speed.conversations import WINDOW, requests
 from benchmarks.speed.timing import Scale, Table, planner, shown, timed, usual
 from cacheplan.providers.plain import Json
 from tests.fake_provider import FakeProvider
@@ -50,10 +51,7 @@ def _unediting() -> cacheplan.Planner:
 
 
 def _create(client: Any, api: str, loop: asyncio.Runner | None, request: Json) -> None:
-    resource = (
-        client.chat.completions if api == "openai-chat" else client.messages if api == "anthropic" else client.responses
-    )
-    reply = resource.create(**request)
+    reply = create(client, api, request)
     if loop:
         loop.run(reply)
     elif request.get("stream"):

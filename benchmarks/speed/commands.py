@@ -23,13 +23,13 @@ _PEER_IMPORT = "from langchain.agents.middleware import SummarizationMiddleware"
 _TOKENS_PER_CALL = 100
 
 
-def _process(*arguments: str) -> tuple[float, float]:
-    """Milliseconds of CPU, and peak megabytes."""
+def _process(*arguments: str) -> float:
+    """Milliseconds of CPU."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL, env=environment) as child:
         _, status, used = os.wait4(child.pid, 0)
     assert status == 0, arguments
-    return 1000 * (used.ru_utime + used.ru_stime), used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return 1000 * (used.ru_utime + used.ru_stime)
 
 
 def start_up(scale: Scale) -> Table:
@@ -40,7 +40,7 @@ def start_up(scale: Scale) -> Table:
         "`import cacheplan` and the first plan": ("-c", _FIRST_PLAN),
         "importing LangChain's summarization middleware": ("-c", _PEER_IMPORT),
     }
-    times = [median([_process(*program)[0] for _ in range(6)][1:]) for program in programs.values()]
+    times = [median([_process(*program) for _ in range(6)][1:]) for program in programs.values()]
     yield "", "ms"
     yield from zip(programs, map(shown, times), strict=True)
     yield "**cacheplan / LangChain**", f"{times[2] / times[3]:.2f}"
@@ -53,11 +53,14 @@ def _write_log(path: Path, calls: int) -> None:
             for call in trace.calls:
                 prompt += sum(block.tokens for block in (*call.added, *call.reply))
                 row = {"conversation": trace.name, "timestamp": 1.8e9 + call.started, "model": call.model}
-                print(json.dumps(row | {"prompt_tokens": round(prompt), "completion_tokens": 200}), file=file)
+                print(
+                    json.dumps(row | {"prompt_tokens": round(prompt), "cached_tokens": 0, "completion_tokens": 200}),
+                    file=file,
+                )
 
 
 def commands(scale: Scale) -> Table:
-    """On a generated usage log, with one worker: CPU seconds (peak MB), start-up included."""
+    """On a generated usage log, with one worker: CPU seconds, start-up included."""
     counts = [size // _TOKENS_PER_CALL for size in scale.sizes]
     yield "", *(f"{count:,} calls" for count in counts)
     with tempfile.TemporaryDirectory() as folder:
@@ -66,7 +69,7 @@ def commands(scale: Scale) -> Table:
             _write_log(log, count)
         for command in ("audit", "simulate", "tune"):
             runs = (_process("-m", "cacheplan", command, str(log), "--workers", "1", "--json") for log in logs)
-            yield command, *(f"{milliseconds / 1000:.1f} ({megabytes:.0f})" for milliseconds, megabytes in runs)
+            yield command, *(f"{milliseconds / 1000:.1f}" for milliseconds in runs)
 
 
 def replaying(scale: Scale) -> Table:

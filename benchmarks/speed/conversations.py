@@ -8,18 +8,16 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from random import Random
-from typing import Any
 
 from PIL import Image
 
+from benchmarks.messages import request_of, tool_call, tool_result
 from cacheplan.providers.plain import Json
 
-MODELS = {"anthropic": "claude-sonnet-4-6", "openai-chat": "gpt-5.5", "openai-responses": "gpt-6.2-sol"}
 SHAPES = ("files", "reloaded", "tiny", "huge", "images", "cjk")
 WINDOW = 4_000_000
 """Wider than any model's, so that no size forces an edit."""
 ROUND_TOKENS, _TINY_ROUND_TOKENS, _IMAGE_ROUND_TOKENS, _CHARS_PER_TOKEN = 2000, 40, 1500, 4
-_SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 _SYSTEM = "You maintain a Python library. Read what you need before you answer."
 
 
@@ -48,7 +46,7 @@ def requests(api: str, shape: str, tokens: int, calls: int) -> list[Json]:
         size = tokens if shape == "huge" and number == 1 else each
         history += _round(api, number, shape, size)
         if number >= first:
-            request = _request(api, list(history))
+            request = request_of(api, _SYSTEM, list(history))
             sent.append(json.loads(json.dumps(request)) if shape == "reloaded" else request)
     return sent
 
@@ -59,18 +57,8 @@ def _round(api: str, number: int, shape: str, tokens: int) -> Iterator[Json]:
         text = "".join(map(chr, random.choices(range(0x4E00, 0x5E00), k=tokens * 4 // 3)))
     else:
         text = source(number * tokens, _TINY_ROUND_TOKENS if shape == "images" else tokens)
-    function = {"name": "read_file", "arguments": json.dumps(arguments)}
-    if api == "anthropic":
-        call = {"type": "tool_use", "id": call_id, "name": "read_file", "input": arguments}
-        yield {"role": "assistant", "content": [call]}
-        yield {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": text}]}
-    elif api == "openai-chat":
-        call = {"id": call_id, "type": "function", "function": function}
-        yield {"role": "assistant", "content": None, "tool_calls": [call]}
-        yield {"role": "tool", "tool_call_id": call_id, "content": text}
-    else:
-        yield {"type": "function_call", "call_id": call_id, **function}
-        yield {"type": "function_call_output", "call_id": call_id, "output": text}
+    yield tool_call(api, call_id, arguments)
+    yield tool_result(api, call_id, text)
     if shape == "images":
         yield {"role": "user", "content": [_image(api, random, round((tokens * 28 * 28) ** 0.5))]}
 
@@ -89,14 +77,3 @@ def _image(api: str, random: Random, side: int) -> Json:
         if api == "openai-chat"
         else {"type": "input_image", "image_url": url}
     )
-
-
-def _request(api: str, history: list[Json]) -> Json:
-    tool: dict[str, Any] = {"name": "read_file", "description": "Reads a file."}
-    if api == "anthropic":
-        tools = [tool | {"input_schema": _SCHEMA}]
-        return {"model": MODELS[api], "max_tokens": 1000, "system": _SYSTEM, "tools": tools, "messages": history}
-    history, tool = [{"role": "system", "content": _SYSTEM}, *history], tool | {"parameters": _SCHEMA}
-    if api == "openai-chat":
-        return {"model": MODELS[api], "tools": [{"type": "function", "function": tool}], "messages": history}
-    return {"model": MODELS[api], "tools": [{"type": "function", **tool}], "input": history}

@@ -11,8 +11,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from benchmarks.messages import MODELS
 from benchmarks.offline import keep_peers_offline
-from benchmarks.speed.conversations import MODELS, SHAPES, requests
+from benchmarks.speed.conversations import SHAPES, requests
 from benchmarks.speed.timing import WARM_UP, Scale, Table, each_timed, planner, shown, timed, usual
 from cacheplan import Plan, Planner
 from cacheplan.providers.plain import Json

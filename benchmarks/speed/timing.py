@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from benchmarks.speed.conversations import MODELS, WINDOW
+from benchmarks.messages import MODELS
+from benchmarks.speed.conversations import WINDOW
 from cacheplan import Planner
 
 Table: TypeAlias = Iterator[Sequence[str]]
