@@ -13,7 +13,7 @@ from cacheplan.errors import CacheplanError, SettingsError
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-_QUEUED_PER_WORKER = 3
+_QUEUED_PER_WORKER = 2
 _CONNECT_SECONDS = 10
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"

@@ -1,6 +1,7 @@
 """Replays logs, or a generated workload, under several policies."""
 
 import heapq
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -33,7 +34,8 @@ _CHARTED_THRESHOLDS = (*range(40_000, 200_000, 10_000), *range(200_000, 500_001,
 
 
 class _Job(NamedTuple):
-    traces: list[Trace]
+    traces: bytes
+    """Pickled once for all the policies. A job that waits then costs far less memory than its traces would."""
     scenario: Scenario
     name: str
     policy: Callable[[], Policy]
@@ -99,8 +101,11 @@ def simulate(
             found.models.update(world.model_of(trace).name for trace in traces)
             if charts:
                 _add_threshold_costs(found.cost_by_threshold, traces, world, lifetime == "long")
+            packed = pickle.dumps(traces)
+            traces.clear()
+            shard.clear()
             for number, (name, policy) in enumerate(factories.items(), 1):
-                yield _Job(traces, world, name, policy, starts + (ends - starts) * number / len(factories))
+                yield _Job(packed, world, name, policy, starts + (ends - starts) * number / len(factories))
 
     with Workers(workers, dask) as pool:
         if paths is None:
@@ -124,7 +129,7 @@ def simulate(
 
 
 def _run(job: _Job) -> tuple[str, list[Result], float]:
-    return job.name, list(replay(job.traces, job.scenario, job.policy)), job.done
+    return job.name, list(replay(pickle.loads(job.traces), job.scenario, job.policy)), job.done
 
 
 def _add_threshold_costs(costs: dict[float, float], traces: list[Trace], scenario: Scenario, long: bool) -> None:

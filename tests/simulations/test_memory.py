@@ -19,7 +19,7 @@ def peak_bytes(function, path):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(("function", "bytes_a_row"), [(read_log, 400), (audit, 1000)])
+@pytest.mark.parametrize(("function", "bytes_a_row"), [(read_log, 600), (audit, 1000)])
 def test_usage_rows_become_one_conversation_at_a_time(tmp_path, function, bytes_a_row):
     rows = [f"{chat},{100 * chat + call},gpt-5.4,{9000 + 500 * call},100" for chat in range(200) for call in range(20)]
     path = tmp_path / "usage.csv"

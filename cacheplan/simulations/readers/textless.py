@@ -1,6 +1,7 @@
 """A trace from token counts alone."""
 
-from collections.abc import Callable, Iterator, Sequence
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,24 +28,24 @@ class Sizes:
     """How much of what this call added is tool results, where the log says."""
 
 
-@dataclass
 class LazyTraces(Sequence[Trace]):
     """Builds a trace each time it is asked for: one file may hold months of calls, and traces outweigh their rows.
 
     Every trace must have a call, and none may hold requests.
     """
 
-    builders: list[Callable[[], Trace]]
+    def __init__(self, builders: Iterable[Callable[[], Trace]]) -> None:
+        # Pickled rows are a fraction of the size, and pass between processes without a copy of each.
+        self._packed = list(map(pickle.dumps, builders))
 
     def __len__(self) -> int:
-        return len(self.builders)
+        return len(self._packed)
 
     def __iter__(self) -> Iterator[Trace]:
-        # The inherited one would take an IndexError in a builder for the end of the log.
-        return (build() for build in self.builders)
+        return (pickle.loads(packed)() for packed in self._packed)
 
     def __getitem__(self, index: Any) -> Any:
-        return LazyTraces(self.builders[index]) if isinstance(index, slice) else self.builders[index]()
+        return list(self)[index] if isinstance(index, slice) else pickle.loads(self._packed[index])()
 
 
 def textless_trace(name: str, format: str, rows: list[Sizes], cache_recorded: bool = True) -> Trace:
