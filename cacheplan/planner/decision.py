@@ -15,9 +15,10 @@ from cacheplan.planner.settings import Settings
 from cacheplan.providers.cache import Hit, expected_usage
 
 _SURE_HIT = 0.9
-# A horizon's terms are rounded to powers of this, so that few need solving. Finer steps choose no better.
+# A horizon's terms are rounded to powers of this, so that few need solving. Finer steps choose little better.
 _STEP = 1.6
 _RAREST_PAUSE = 2e-3
+_LEAST_HEAD = 1000  # a smaller one is not worth a lifetime of its own
 _TYPICAL_GENERATION = 3
 # The long lifetime's premium is certain and its return is a forecast, so it must be repaid with this much to spare.
 _DOUBT = 0.1
@@ -126,10 +127,12 @@ def state_after(edit: Edit, situation: Situation, horizon: Horizon) -> tuple[flo
 def _lifetimes(situation: Situation, hits: Sequence[Hit], offered: int) -> tuple[Lifetime, ...]:
     if offered == 1:
         return (Lifetime.SHORT,)
+    if situation.head < _LEAST_HEAD:
+        return (Lifetime.SHORT, Lifetime.LONG)
     if not hits:
         return (Lifetime.SHORT, Lifetime.HEAD_LONG, Lifetime.LONG)
     # A head that is read is not written, so it keeps the lifetime that it has.
-    return (Lifetime.HEAD_LONG if hits[0].long and situation.head else Lifetime.SHORT, Lifetime.LONG)
+    return (Lifetime.HEAD_LONG if hits[0].long else Lifetime.SHORT, Lifetime.LONG)
 
 
 def horizon_of(situation: Situation) -> Horizon:
@@ -143,7 +146,7 @@ def horizon_of(situation: Situation) -> Horizon:
             model.prices,
             3 if situation.long_lifetime and situation.trust else 1,
             _rounded(situation.limit, 1.2),
-            _rounded(situation.head) if situation.head > 1000 else 0.0,
+            _rounded(situation.head) if situation.head >= _LEAST_HEAD else 0.0,
             # Rounded up: a future edit that looked cheaper than a present one would be put off for ever.
             keep * 1.3 ** ceil(log(max(situation.floor / keep, 1.0), 1.3)),
             max(_rounded(outlook.calls_left), 1.0),
