@@ -103,10 +103,13 @@ def test_a_log_without_a_model_is_tuned_on_an_assumed_one(tmp_path):
 
 def test_the_planner_gets_no_credit_for_edits_that_the_window_forces_on_every_rule(tmp_path):
     path = tmp_path / "overflowing.csv"
-    rows = (f"{10 * call},claude-opus-4-5,{tokens},100" for call, tokens in enumerate([10_000, 900_000]))
+    rows = (
+        f"{10 * call},claude-opus-4-5,{tokens},100" for call, tokens in enumerate([10_000, 150_000, 400_000, 401_000])
+    )
     path.write_text("\n".join(["t,model,in,out", *rows]))
-    totals = cacheplan.simulate(path).policies["planner"]
-    assert tune(path).planner.saving.value == pytest.approx(totals.saving_share)
+    tuning, policies = tune(path), cacheplan.simulate(path).policies
+    assert tuning.cache_only_usd > 1.2 * policies["cache-only"].cost_usd
+    assert tuning.planner.saving.value == pytest.approx(policies["planner"].saving_share)
 
 
 def test_a_dearer_planner_is_said_to_cost_more(tuning):
