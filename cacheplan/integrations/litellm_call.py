@@ -63,7 +63,9 @@ class Attempt:
         self._options = CallOptions(tenant=self.tenant, host=host, strict=False)
         self.plan = Plan(self._request, api)
         self.remedy: Remedy | None = None
-        """For the rejection of an earlier attempt. If its cause is only a guess, the caller's own request is sent."""
+        """For the rejection of an earlier attempt."""
+        self._on_trial = False
+        """Its cause is only a guess, so the request goes without our changes. The planner is told if that succeeds."""
         self._loop: asyncio.AbstractEventLoop | None = None
 
     @property
@@ -73,30 +75,42 @@ class Attempt:
 
     def planned(self) -> Json:
         if self.remedy and not self.remedy.certain:
+            self._on_trial = True
+            if self.remedy.strands_thinking:
+                return self._adopt(self._planner.preview(self._request, self.api, **self._planning()))
             return self._adopt(Plan(self._request, self.api))
         return self._adopt(self._planner.plan(self._request, self.api, **self._planning(), send=self._send))
 
     async def aplanned(self) -> Json:
+        self._loop = asyncio.get_running_loop()
         if self.remedy and not self.remedy.certain:
             return self.planned()
-        self._loop = asyncio.get_running_loop()
         return self._adopt(await self._planner.aplan(self._request, self.api, **self._planning(), send=self._asend))
 
     def remedy_for(self, error: Exception) -> Remedy | None:
         with contained("reading a rejection"):
-            return remedy_for(error, self.plan, self._request, self.plan.request)
+            return remedy_for(error, self.plan, self._request)
         return None
 
     def logged(self, details: Json, response: Any, *times: object) -> None:
         """Has the signature of a LiteLLM success callback."""
         with contained("observing a response"):
+            if self._ends_trial():
+                self.plan = self._planner.plan(self._request, self.api, **self._planning())
             if (billed := self._billed(details, response)) and self._planner.observe(self.plan, billed):
                 self._planner.follow_up(self.plan, self._send)
 
     async def alogged(self, details: Json, response: Any, *times: object) -> None:
         with contained("observing a response"):
+            if self._ends_trial():
+                self.plan = await self._planner.aplan(self._request, self.api, **self._planning())
             if (billed := self._billed(details, response)) and await self._planner.aobserve(self.plan, billed):
                 self._planner.follow_up(self.plan, self._asend, self._loop)
+
+    def _ends_trial(self) -> bool:
+        """Once only: a stream is logged when it starts and again when it ends."""
+        was, self._on_trial = self._on_trial, False
+        return was
 
     def _planning(self) -> Any:
         return {**self._options, "recovery": self.remedy.recovery if self.remedy else ""}

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from cacheplan.errors import MalformedRequestError, SettingsError
 from cacheplan.integrations.background import FollowUp, job_key
@@ -22,10 +22,10 @@ from cacheplan.integrations.visibility.reporter import Reporter
 from cacheplan.integrations.visibility.totals import Totals
 from cacheplan.integrations.whole import whole
 from cacheplan.planner.effects import Steps
+from cacheplan.planner.ledger import SpecialistRun
 from cacheplan.planner.plan import Observation, Plan
 from cacheplan.planner.prompt import short_hash
 from cacheplan.planner.protocols import Compressor, Store, Summarizer
-from cacheplan.planner.rewrite import SpecialistRun
 from cacheplan.planner.settings import SettingsSource, load_settings
 from cacheplan.specialists.monitor import Monitor
 from cacheplan.specialists.summarize_model import FunctionSummarizer
@@ -60,9 +60,15 @@ class Planner(ForkSafe):
             compressor or LOCAL_COMPRESSOR,
             monitor,
         )
-        self._planning = Planning(self.settings, clock, self._summarizer, self._compressor.fee, monitor is not None)
+        self._planning = Planning(
+            self.settings, clock, self._summarizer, self._compressor.fee, monitor is not None, store is not None
+        )
         self._reporter = Reporter(None if record is None else Recorder(record, record_content))
         self._scheduler = Scheduler(clock)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A framework that copies its configuration must go on sharing the state."""
+        return self
 
     @property
     def totals(self) -> Totals:

@@ -10,20 +10,20 @@ from cacheplan.cost_models.catalog import find_model
 from cacheplan.cost_models.forecast import Hints
 from cacheplan.errors import MalformedRequestError, RequestTooLargeError, UnknownModelError
 from cacheplan.integrations.context import HINTS
+from cacheplan.integrations.continuity import Continuity, PlainCaching
 from cacheplan.integrations.driver import Send
 from cacheplan.integrations.visibility.counterfactual import as_if_sent
-from cacheplan.planner.decision import LeastExpectedCost, Option, Situation, preserving
+from cacheplan.planner.decision import LeastExpectedCost
 from cacheplan.planner.effects import Load, Save, Steps
 from cacheplan.planner.engine import Occasion, Outcome, Recovery, plan_call
 from cacheplan.planner.experience import Experience
 from cacheplan.planner.feedback import observe_call
-from cacheplan.planner.horizon import Lifetime
 from cacheplan.planner.idle import next_idle_action, prepare_summary, record_ping
+from cacheplan.planner.ledger import SpecialistRun
 from cacheplan.planner.plan import Observation, Plan
 from cacheplan.planner.protocols import Fee, Summarizer
 from cacheplan.planner.reading import RequestReader, Source
 from cacheplan.planner.rendering import render
-from cacheplan.planner.rewrite import SpecialistRun
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.state import Note
 from cacheplan.providers.apis import dialect_for
@@ -46,7 +46,8 @@ class CallOptions(TypedDict, total=False):
     queries: Mapping[str, str]
     """By tool call id, the `compression_query` that the model gave."""
     strict: bool
-    """False: return the best request there is instead of raising, and let the provider answer."""
+    """False, as in wrappers: return the best request there is instead of raising, and let the provider answer. Make
+    an optional edit only where later calls are seen to find it."""
     recovery: Recovery
     """Plans a request again after the provider rejected this aspect of it."""
 
@@ -61,16 +62,19 @@ class Planning:
         summarizer: Summarizer | None,
         compress_fee: Fee,
         watched: bool,
+        has_store: bool,
     ) -> None:
         self.settings, self.clock = settings, clock
         self._summarizer, self._compress_fee, self._watched = summarizer, compress_fee, watched
         self._reader = RequestReader(settings)
+        self._continuity = Continuity(has_store, _TENANTS_REMEMBERED)
         self._experience: LRUCache[str, Experience] = LRUCache(_TENANTS_REMEMBERED)
         self._queries: LRUCache[str, dict[str, str]] = LRUCache(_TENANTS_REMEMBERED)
         self._unknown_models: LRUCache[str, bool] = LRUCache(1000)
 
     def forget(self, tenant: str) -> None:
         self._reader.forget(tenant)
+        self._continuity.forget(tenant)
         self._experience.pop(tenant, None)
         self._queries.pop(tenant, None)
 
@@ -135,7 +139,7 @@ class Planning:
             experience,
             now,
             options.get("hints") or HINTS.get() or Hints(),
-            _Preserve() if cautious else LeastExpectedCost(),
+            PlainCaching() if cautious else LeastExpectedCost(),
             summarizer is not None or "send" in options,
             summarizer.fee if summarizer else None,
             self._compress_fee,
@@ -148,6 +152,8 @@ class Planning:
             raise source.fault
         source.prompt.queries = options.get("queries") or self._queries.get(plan.tenant) or {}
         source.prompt.compacts &= summarizer is None
+        if not (cautious or options.get("strict", True)):
+            occasion = yield from self._continuity.adjusted(occasion, source, plan.tenant, notes)
         outcome = yield from plan_call(source.prompt, occasion, plan.ledger)
         if outcome.too_large and options.get("strict", True):
             raise RequestTooLargeError(
@@ -205,13 +211,6 @@ class Planning:
             plan.idle = next_idle_action(
                 plan.outcome, plan.experience, plan.observation.person_next, renewed_at, budget
             )
-
-
-class _Preserve:
-    """Stands in when the decision itself has failed."""
-
-    def options(self, situation: Situation) -> Sequence[Option]:
-        return [Option(preserving(situation), Lifetime.SHORT)]
 
 
 def superseded(plan: Plan) -> Steps[bool]:

@@ -6,10 +6,11 @@ from cacheplan.cost_models.models import Model
 from cacheplan.planner.effects import Steps
 from cacheplan.planner.history import History
 from cacheplan.planner.horizon import loss_cost
+from cacheplan.planner.ledger import Ledger
 from cacheplan.planner.occasion import Occasion
 from cacheplan.planner.prompt import short_hash
 from cacheplan.planner.protocols import CompressJob, Excerpt
-from cacheplan.planner.rewrite import Ledger, latest_question, run_compressor
+from cacheplan.planner.shortening import latest_question, run_compressor
 from cacheplan.providers.tokens import estimate_tokens
 
 _KEPT_SHARE = 0.25

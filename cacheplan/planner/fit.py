@@ -6,7 +6,10 @@ from dataclasses import replace
 from cacheplan.planner.edits import Edit, Editor
 from cacheplan.planner.effects import Steps
 from cacheplan.planner.history import STUB_LABEL_TOKENS
-from cacheplan.planner.rewrite import Ledger, apply, latest_question, shorten, with_stubs
+from cacheplan.planner.layouts import with_stubs
+from cacheplan.planner.ledger import Ledger
+from cacheplan.planner.rewrite import apply
+from cacheplan.planner.shortening import latest_question, shorten
 from cacheplan.planner.view import View
 from cacheplan.providers.blocks import Kind
 

@@ -4,11 +4,13 @@ A step is filed under the history up to its last model turn, so that it is found
 or drops the tail. When a sibling has that key, it is filed under its whole request.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from cacheplan.planner.effects import Forget, Load, Save, Steps
 from cacheplan.planner.prompt import Prompt
-from cacheplan.planner.state import NO_EDITS, Layout, Note, Step
+from cacheplan.planner.state import NO_EDITS, Layout, Mark, Note, Step
+from cacheplan.planner.view import View
 
 STEPS_KEPT = 64
 
@@ -20,6 +22,8 @@ class Past(NamedTuple):
     """The step is this very request's: a retry."""
     intact: bool = False
     """The step is this request's or the last one's, and nothing that it sent has changed."""
+    turns_ago: int = 0
+    """1 when the step is the last call's."""
 
 
 def exact_key(prompt: Prompt, end: int) -> str:
@@ -47,9 +51,42 @@ def find_past(prompt: Prompt) -> Steps[Past]:
                 continue
             layout = yield from layout_of(step, prompt)
             if layout is not None:
-                return Past(step, layout, turn == turns, exact and turn >= turns - 1)
-            fallback = fallback if fallback.step else Past(step)
+                return Past(step, layout, turn == turns, exact and turn >= turns - 1, turns - turn)
+            fallback = fallback if fallback.step else Past(step, turns_ago=turns - turn)
     return fallback
+
+
+def was_extended(past: Past, prompt: Prompt) -> bool:
+    """Whether the prompt starts with the whole of the step's request."""
+    step = past.step
+    return step is not None and step.end < len(prompt.history.chain) and step.exact == exact_key(prompt, step.end)
+
+
+def assume_unedited_since(past: Past, prompt: Prompt, now: float) -> Steps[None]:
+    """Files a step for the last call, which another worker made, if that can only have sent the raw history."""
+    step, end = past.step, prompt.history.turns[-1]
+    if step is None or step.layout or step.thinking_from or step.noted_from is not None:
+        return
+    view = View(prompt, NO_EDITS, 0, step.scale)
+    if prompt.model.binds_thinking and not cannot_have_been_edited(view):
+        return
+    exact, marks = exact_key(prompt, end), (Mark(end, view.key(end), False, False),)
+    yield Save(exact, replace(step, exact=exact, at=now, end=end, marks=marks))
+
+
+def cannot_have_been_edited(view: View) -> bool:
+    """Whether every planner would have sent this history's earlier requests as they are."""
+    prompt, history = view.prompt, view.prompt.history
+    if not history.turns:
+        return True
+    if prompt.note or prompt.queries or prompt.invites_edits or history.settings.shrink_on_entry:
+        return False
+    last_request = view.tokens(history.turns[-1])
+    return not prompt.editable or (
+        history.sums[-1].media_bytes < prompt.max_bytes / 2
+        and last_request < prompt.limit / 2
+        and last_request - view.tokens(0) < 0.7 * history.settings.keep_tokens
+    )
 
 
 def layout_of(step: Step, prompt: Prompt) -> Steps[Layout | None]:

@@ -12,9 +12,9 @@ from cacheplan.planner.context import move_context
 from cacheplan.planner.declare import COMPRESSIBLE, VOLATILE, lift
 from cacheplan.planner.effects import Load, Save, Steps
 from cacheplan.planner.history import History
+from cacheplan.planner.ledger import Ledger
 from cacheplan.planner.occasion import Occasion
 from cacheplan.planner.prompt import Head, Prompt, short_hash
-from cacheplan.planner.rewrite import Ledger
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.snapshots import Snapshot, Snapshots, guard
 from cacheplan.planner.state import Note
@@ -68,6 +68,8 @@ class Source:
     earlier_head: Head | None
     fault: MalformedRequestError | None
     """Calls and results do not pair up."""
+    new_turns: int | None
+    """As in `Snapshot`."""
 
 
 class RequestReader:
@@ -103,7 +105,7 @@ class RequestReader:
         movable = (
             bool(history.blocks)
             and not history.blocks[-1].kind.from_model
-            and (dialect.api != "anthropic" or snapshot.messages[-1]["role"] == "user")
+            and (not dialect.system_follows_user or snapshot.messages[-1]["role"] == "user")
         )
         if earlier and _still_holds(earlier.tools, tools):
             held = earlier.tools
@@ -131,8 +133,7 @@ class RequestReader:
         reserve = dialect.output_reserve(fields) or min(_DEFAULT_OUTPUT_RESERVE, window // 8)
         fault = _fault(snapshot, dialect, offset)
         native = self._settings.native_edits
-        # A summary's instruction starts a user turn, at which some models drop the thinking that was cached.
-        instruction_strips = dialect.api == "anthropic" and not model.keeps_thinking and history.sums[-1].thinking > 0
+        strips = dialect.instruction_strips_thinking and not model.keeps_thinking and history.sums[-1].thinking > 0
         prompt = Prompt(
             model,
             head,
@@ -142,7 +143,7 @@ class RequestReader:
             max_bytes=dialect.max_bytes,
             long_lifetime=dialect.has_long_lifetime(model),
             editable=history.opaque is None and fault is None and not dialect.edited_by_server(fields),
-            shares_prefix=history.ends[-1] > 1000 and not instruction_strips and dialect.can_share_prefix(fields),
+            shares_prefix=history.ends[-1] > 1000 and not strips and dialect.can_share_prefix(fields),
             # A system message has no legal place between a native summary and the turns that it keeps.
             compacts=native and dialect.compacts and not system.volatile and not _has_system_turns(history, dialect),
             clears=native and dialect.clears,
@@ -152,9 +153,8 @@ class RequestReader:
             server_tools=dialect.has_server_tools(fields),
             tail_tokens=sizer.count(system.volatile + context) if system.volatile or context else 0.0,
         )
-        return Source(
-            request, dialect, Parts(held.plain, system.plain, snapshot.messages), prompt, context, previous, fault
-        )
+        parts = Parts(held.plain, system.plain, snapshot.messages)
+        return Source(request, dialect, parts, prompt, context, previous, fault, snapshot.new_turns)
 
 
 def _still_holds(earlier: Tools | Opening, given: object) -> bool:
@@ -162,7 +162,7 @@ def _still_holds(earlier: Tools | Opening, given: object) -> bool:
 
 
 def _has_system_turns(history: History, dialect: Dialect) -> bool:
-    return dialect.api == "anthropic" and any(block.kind == Kind.SYSTEM for block in history.blocks)
+    return dialect.system_follows_user and any(block.kind == Kind.SYSTEM for block in history.blocks)
 
 
 def _read_tools(tools: Sequence[Any], dialect: Dialect, sizer: Sizer, preview: bool) -> Steps[Tools]:

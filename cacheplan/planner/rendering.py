@@ -85,14 +85,16 @@ def _summary_parts(source: Source, view: View) -> list[Json]:
     """One user message. The user's own words go in as they were written, and a request still open comes last."""
     dialect, history, layout = source.dialect, view.prompt.history, view.layout
 
-    def copy_of(block: Block, caller: Block | None) -> Json:
+    def copy_of(block: Block, caller: Block | None) -> list[Json]:
         if block.kind == Kind.USER:
-            return dict(dialect.parts(source.parts.messages[block.message]["content"])[block.part])
+            message = source.parts.messages[block.message]
+            speaker = [dialect.text_part(f"[From {_quoted(str(message['name']))}]")] if message.get("name") else []
+            return [*speaker, dict(dialect.parts(message["content"])[block.part])]
         origin = f"result of {caller.tool}" if caller else "assistant output"
-        return dialect.text_part(f"[Earlier {origin}, kept verbatim]\n{_quoted(block.text)}")
+        return [dialect.text_part(f"[Earlier {origin}, kept verbatim]\n{_quoted(block.text)}")]
 
     def copies(indexes: Sequence[int]) -> list[Json]:
-        return [copy_of(history.blocks[index], history.callers[index]) for index in indexes]
+        return [part for index in indexes for part in copy_of(history.blocks[index], history.callers[index])]
 
     said = [i for i in layout.copied if history.blocks[i].kind != Kind.SYSTEM and history.blocks[i].text.strip()]
     live = [index for index in said if index >= layout.live_from and history.blocks[index].kind == Kind.USER]

@@ -5,7 +5,7 @@ and reloaded goes out with its keys as they were first sent.
 """
 
 from bisect import bisect_left
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter, eq
 from typing import Any
@@ -73,9 +73,11 @@ class Snapshot:
     """Guards of the caller's messages, and of our copies, which the receiver of a planned request might change."""
     markers: dict[int, dict[int, bool]] = field(default_factory=dict)
     """The caller's, by message and part."""
-    tip: Hashable = None
+    tip: tuple[Any, ...] = ()
     head: Any = None
     """What the request reader made of the head that came with these messages."""
+    new_turns: int | None = None
+    """Model turns added since the last request, or None unless this one keeps it up to its last model turn."""
 
     def first_block(self, message: int) -> int:
         return bisect_left(self.history.blocks, message, key=_message_of)
@@ -142,6 +144,8 @@ class Snapshots:
             added += blocks
         if added or diverged < len(old.messages):
             new.history = old.history.extended(added, old.first_block(diverged), dialect.results_come_first)
+        if diverged and old.first_block(diverged) >= max(old.history.turn_ends[-1:], default=0):
+            new.new_turns = len(new.history.turns) - len(old.history.turns)
         if keep:
             self._keep(root, new, old, messages, continues=diverged + _TIP_MESSAGES > len(old.messages))
         return new
@@ -169,7 +173,7 @@ class Snapshots:
         if _bytes_held(new) > _MAX_BYTES / 4:
             return
         if continues and old.tip:
-            self._by_key.pop(old.tip, None)  # type: ignore[call-overload]
+            self._by_key.pop(old.tip, None)
         self._by_key[root] = new
         if (index := len(messages) - _TIP_MESSAGES) > 0:
             new.tip = tip = (*root, index, _fingerprint(messages[index]))

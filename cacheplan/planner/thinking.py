@@ -5,7 +5,7 @@ https://platform.claude.com/docs/en/build-with-claude/preserved-thinking/prefix-
 
 from cacheplan.planner.effects import Steps
 from cacheplan.planner.occasion import Outcome
-from cacheplan.planner.past import Past, load_notes
+from cacheplan.planner.past import Past, cannot_have_been_edited, load_notes
 from cacheplan.planner.state import Step
 from cacheplan.planner.view import View
 from cacheplan.providers.blocks import Kind
@@ -15,18 +15,7 @@ def prefix_is_unchanged(view: View, past: Past) -> bool:
     """Whether the history's thinking can be shown to be signed under what `view` sends before it."""
     if past.step is not None:
         return past.intact and view.layout is past.layout
-    prompt, history = view.prompt, view.prompt.history
-    if not history.turns:
-        return True
-    if prompt.note or prompt.queries or prompt.invites_edits or history.settings.shrink_on_entry:
-        return False
-    # Without state, only a conversation that no planner could have edited is safe.
-    last_request = view.tokens(history.turns[-1])
-    return not prompt.editable or (
-        history.sums[-1].media_bytes < prompt.max_bytes / 2
-        and last_request < prompt.limit / 2
-        and last_request - view.tokens(0) < 0.7 * history.settings.keep_tokens
-    )
+    return cannot_have_been_edited(view)
 
 
 def drop_stale_thinking(view: View, step: Step, unchanged: bool) -> Steps[dict[int, str]]:

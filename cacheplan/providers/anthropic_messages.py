@@ -23,9 +23,12 @@ _MAX_BYTES = {"bedrock": 20_000_000, "vertex": 30_000_000}
 
 class AnthropicMessages(Dialect):
     api = "anthropic"
+    path = "/v1/messages"
     output_keys = ("max_tokens",)
     prefix_parameters = ("speed", "output_config.format")
     message_parameters = ("tool_choice", "thinking", "output_config.effort")
+    system_follows_user = True
+    instruction_strips_thinking = True
 
     def __init__(self, host: Host = "direct") -> None:
         super().__init__(host)

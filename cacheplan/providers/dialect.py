@@ -35,6 +35,8 @@ class Reply(NamedTuple):
 
 class Dialect(ABC):
     api: ClassVar[str]
+    path: ClassVar[str]
+    """The endpoint, as the SDK names it."""
     history_key: ClassVar[str] = "messages"
     system_key: ClassVar[str] = "system"
     text_type: ClassVar[str] = "text"
@@ -46,6 +48,10 @@ class Dialect(ABC):
     """Changing one of these loses the cache after the system text."""
     results_come_first: ClassVar[bool] = True
     """Nothing may stand between a call and its result."""
+    system_follows_user: ClassVar[bool] = False
+    """A system message among the turns may stand only after a user's message."""
+    instruction_strips_thinking: ClassVar[bool] = False
+    """`with_instruction` starts a user turn, at which some models drop the thinking that was cached."""
     max_bytes = 50_000_000
 
     def __init__(self, host: Host = "direct") -> None:

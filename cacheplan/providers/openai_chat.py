@@ -23,6 +23,7 @@ _MARKABLE = ("image_url", "file", "input_audio", "input_image", "input_file")
 
 class OpenAIChat(Dialect):
     api = "openai-chat"
+    path = "/chat/completions"
     output_keys: ClassVar[tuple[str, ...]] = ("max_completion_tokens", "max_tokens")
     prefix_parameters: ClassVar[tuple[str, ...]] = (
         "parallel_tool_calls",
@@ -119,9 +120,7 @@ class OpenAIChat(Dialect):
         return {**request, **tools, self.history_key: [*parts.opening, *parts.messages]}
 
     def can_cache(self, model: Model) -> bool:
-        if model.cache.kind == "markers":
-            return self.host == "litellm"
-        return True
+        return model.cache.kind != "markers" or self.host == "litellm"
 
     def has_long_lifetime(self, model: Model) -> bool:
         return model.cache.kind == "markers"

@@ -20,6 +20,7 @@ _FROM_MODEL = ("_call", "_request", "program", "mcp_list_tools")
 
 class OpenAIResponses(OpenAIChat):
     api = "openai-responses"
+    path = "/responses"
     history_key = "input"
     system_key = "instructions"
     text_type = "input_text"

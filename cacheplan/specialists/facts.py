@@ -8,7 +8,7 @@ from itertools import chain, filterfalse
 from math import sqrt
 
 from cacheplan.planner.protocols import SummaryJob
-from cacheplan.providers.blocks import Block, Kind
+from cacheplan.providers.blocks import Kind
 from cacheplan.providers.tokens import estimate_tokens
 
 _BLOCK_CHARS = 24_000

@@ -261,3 +261,11 @@ def test_openai_compaction_is_sent_back_with_the_users_words(only_native):
     agent.run(1)
     assert rig.sent["input"][0]["type"] == "compaction"
     assert all(holds(rig.sent, item["content"]) for item in agent.history if item.get("role") == "user")
+
+
+def test_copied_messages_keep_their_speakers():
+    rig = Rig("openai-chat", summaries=True)
+    agent = rig.talker()
+    agent.history += [user("Ship it.") | {"name": "ana"}, user("Wait.") | {"name": "bo"}]
+    summary = rig.run_until(agent, "summarize").request["messages"][1]
+    assert [part["text"] for part in summary["content"][-4:]] == ["[From ana]", "Ship it.", "[From bo]", "Wait."]

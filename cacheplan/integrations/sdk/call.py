@@ -119,7 +119,7 @@ class Call:
             _refuse_usage.append(str(self._exchange.client.base_url))
             first.ledger.notes.append("the provider rejected `stream_options`, so this stream's usage is not seen")
             return (yield self._send(first.request))
-        remedy = remedy_for(error, first, callers, first.request)
+        remedy = remedy_for(error, first, callers)
         if remedy is None:
             raise error
         if remedy.certain:
@@ -130,8 +130,7 @@ class Call:
             return (yield self._send(second.request))
 
         self._asks_usage, trial = False, callers
-        if first.outcome and first.outcome.view.prompt.model.binds_thinking and remedy.recovery == "edits":
-            # The caller's thinking was signed under our edits, so its own request would be refused.
+        if remedy.strands_thinking:
             trial = self._planner.preview(self._request, self._api, **self._options | {"recovery": "edits"}).request
             if trial == first.request:
                 raise error

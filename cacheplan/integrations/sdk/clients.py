@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
+from cacheplan.providers.apis import DIALECTS
 from cacheplan.providers.dialect import Host
 
-_APIS = {"/v1/messages": "anthropic", "/chat/completions": "openai-chat", "/responses": "openai-responses"}
+_APIS = {dialect.path: api for api, dialect in DIALECTS.items()}
 _HOSTS_BY_CLASS: dict[str, Host] = {"Bedrock": "bedrock", "Vertex": "vertex", "Azure": "azure", "Foundry": "azure"}
 _ACCOUNT = ("organization", "project", "project_id", "workspace_id", "region", "aws_region", "aws_profile")
 _SECRETS = ("api_key", "auth_token", "aws_access_key", "_azure_ad_token")

@@ -22,10 +22,12 @@ class Remedy(NamedTuple):
     recovery: Recovery
     certain: bool
     """False: the cause is a guess, so the planner is told only if the request succeeds without our changes."""
+    strands_thinking: bool = False
+    """The caller's thinking was signed under our edits, so its own request would be refused: preview one instead."""
 
 
-def remedy_for(error: Exception, plan: Plan, callers: Json, sent: Json) -> Remedy | None:
-    status, text = getattr(error, "status_code", None), error_text(error)
+def remedy_for(error: Exception, plan: Plan, callers: Json) -> Remedy | None:
+    status, text, sent = getattr(error, "status_code", None), error_text(error), plan.request
     if status not in (400, 413):
         return None
     if plan.outcome and _STALE_THINKING.search(text) and plan.outcome.view.prompt.model.binds_thinking:
@@ -39,7 +41,9 @@ def remedy_for(error: Exception, plan: Plan, callers: Json, sent: Json) -> Remed
     untouched = (name for name in callers.keys() - _AMBIGUOUS if sent.get(name) == callers[name])
     if any(re.search(rf"(?<![\w.]){re.escape(name)}[`'\":.]", text) for name in untouched):
         return None
-    return Remedy("edits" if plan.outcome and plan.outcome.view.layout.id else "markers", False)
+    if plan.outcome and plan.outcome.view.layout.id:
+        return Remedy("edits", False, plan.outcome.view.prompt.model.binds_thinking)
+    return Remedy("markers", False)
 
 
 def is_too_long(error: Exception) -> bool:

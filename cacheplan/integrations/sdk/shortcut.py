@@ -21,12 +21,15 @@ class PlannedHistory(list[Any]):
 
 def add_shortcuts(client: Any) -> None:
     prepare, build = (getattr(type(client), name, None) for name in ("_copy_and_prepare", "_build_request"))
-    # Middleware is entitled to a copy of its own.
-    if prepare and not getattr(client, "_middleware", True):
+    # Middleware is entitled to a copy of its own, and a subclass's own method, such as Azure's, may read the body.
+    if _is_stock(prepare) and not getattr(client, "_middleware", True):
         client._copy_and_prepare = partial(_aprepare if iscoroutinefunction(prepare) else _prepare, client, prepare)
-    # A subclass's own method, such as Azure's, may read the body.
-    if build and build.__qualname__ == "BaseClient._build_request":
+    if _is_stock(build):
         client._build_request = partial(_build, client, build)
+
+
+def _is_stock(method: object) -> bool:
+    return getattr(method, "__module__", "") in ("anthropic._base_client", "openai._base_client")
 
 
 def _build(client: Any, build: Any, options: Any, **how: Any) -> Any:
@@ -52,7 +55,7 @@ async def _aprepare(client: Any, prepare: Any, options: Any) -> Any:
 
 def _split(options: Any) -> tuple[Any, dict[str, PlannedHistory]]:
     key = _history_key(options)
-    if not key or not _encoded(list(options.json_data[key])):
+    if not key or key in (options.extra_json or ()) or not _encoded(list(options.json_data[key])):
         return options, {}
     rest = copy(options)
     rest.json_data = {**options.json_data, key: []}

@@ -1,6 +1,7 @@
 """Hooks a client's `request`, which every helper of both SDKs calls once per call, outside the retry loop."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any, TypeVar
@@ -42,20 +43,30 @@ def wrap(
     if observe_only and compression_query:
         raise SettingsError("`compression_query` changes requests, so it cannot be used with `observe_only`")
     wrapping = Wrapping(planner or default_planner(), tenant, observe_only, compression_query, on_plan)
-    wrapped: Client = _copy(client, wrapping)
+    wrapped: Client = _hooked(_clone(client), wrapping)
     return wrapped
 
 
-def _copy(client: Any, wrapping: Wrapping, /, **options: Any) -> Any:
+def _clone(client: Any) -> Any:
+    """Not by the SDK's `copy`, which cannot call a subclass's own constructor and loses its attributes."""
+    clone = copy(client)
+    for name, value in list(vars(clone).items()):
+        if name in ("with_raw_response", "with_streaming_response"):  # made again on first use
+            delattr(clone, name)
+        elif type(value).__module__.startswith(sdk_of(client)) and getattr(value, "_client", None) is client:
+            setattr(clone, name, type(value)(clone))  # a resource, such as `messages`
+    return clone
+
+
+def _hooked(client: Any, wrapping: Wrapping) -> Any:
     # The hooks are on the instance and the class's own methods are called, so wrapping again replaces them.
-    copy = type(client).copy(client, **options)
-    copy.request = partial(_arequest if iscoroutinefunction(copy.close) else _request, copy, wrapping)
-    copy.copy = copy.with_options = partial(_copy, copy, wrapping)
-    add_shortcuts(copy)
-    if sdk_of(copy) == "anthropic" and not wrapping.observe_only and hasattr(copy.beta.messages, "tool_runner"):
+    client.request = partial(_arequest if iscoroutinefunction(client.close) else _request, client, wrapping)
+    client.copy = client.with_options = lambda **options: _hooked(type(client).copy(client, **options), wrapping)
+    add_shortcuts(client)
+    if sdk_of(client) == "anthropic" and not wrapping.observe_only and hasattr(client.beta.messages, "tool_runner"):
         # By default the runner leaves its history on the server, where it cannot be planned.
-        copy.beta.messages.tool_runner = partial(copy.beta.messages.tool_runner, thread=False)
-    return copy
+        client.beta.messages.tool_runner = partial(client.beta.messages.tool_runner, thread=False)
+    return client
 
 
 def _request(client: Any, wrapping: Wrapping, /, cast_to: Any, options: Any, **how: Any) -> Any:

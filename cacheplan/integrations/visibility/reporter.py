@@ -12,8 +12,8 @@ from cacheplan.integrations.visibility import spans
 from cacheplan.integrations.visibility.counterfactual import as_if_sent, assumed_loss_usd, plain_caching, raw_view
 from cacheplan.integrations.visibility.recording import Recorder
 from cacheplan.integrations.visibility.totals import Totals
+from cacheplan.planner.ledger import SpecialistRun
 from cacheplan.planner.plan import Plan
-from cacheplan.planner.rewrite import SpecialistRun
 
 _log = logging.getLogger("cacheplan")
 

@@ -180,10 +180,33 @@ def test_thinking_that_the_provider_finds_stale_is_dropped_on_one_retry(way):
     assert [record.status for record in job.provider.log[3:]] == [400, 200]
 
 
-def test_after_an_unexplained_rejection_the_callers_own_request_is_sent(served, job):
+@pytest.mark.parametrize("way", ["completion", "acompletion", "router"])
+def test_an_unexplained_rejection_costs_one_retry_and_is_remembered(served, job, way):
+    hook, job.replies = CachePlanHook(planner=job.planner), []
     job.provider.script(status=400)
-    CachePlanHook(planner=job.planner).completion(messages=opening(), tools=TOOLS, **deployment(CLAUDE, served))
-    assert ["cache_control" in body for body in job.sent] == [True, False]
+    litellm.callbacks = [hook]
+    router = litellm.Router([{"model_name": "m", "litellm_params": deployment(CLAUDE, served)}], retry_policy=RETRY)
+
+    async def twice():
+        for _ in range(2):
+            if way == "router":
+                await loop(router.acompletion, opening(), model="m")
+            else:
+                await loop(getattr(hook, way), opening(), **deployment(CLAUDE, served))
+
+    asyncio.run(twice())
+    assert ["cache_control" in body for body in job.sent] == [True, False, False]
+    assert job.planner.totals.recoveries == 1
+
+
+def test_an_unexplained_rejection_of_an_edit_does_not_strand_bound_thinking(served, job):
+    hook = CachePlanHook(planner=job.planner)
+    messages = asyncio.run(loop(hook.completion, opening(), **deployment(CLAUDE, served)))
+    assert "to save context" in job.sent[-1]
+    job.provider.script(status=400)
+    asyncio.run(loop(hook.completion, [*messages, {"role": "user", "content": "Go on."}], **deployment(CLAUDE, served)))
+    assert [record.status for record in job.provider.log[-2:]] == [400, 200]
+    assert "to save context" not in job.sent[-1]
 
 
 def test_an_estimated_usage_is_not_taken_for_a_cache_miss(served, job):

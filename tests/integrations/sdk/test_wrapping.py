@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import json
 
 import anthropic
@@ -20,12 +21,14 @@ GPT = {"model": "gpt-5.5", "messages": HELLO["messages"]}
 def test_the_result_is_a_real_client_and_the_original_is_unchanged():
     rig = Rig()
     original = rig.provider.anthropic()
-    original.messages.create(**HELLO)
+    original.with_raw_response.messages.create(**HELLO)
     wrapped = rig.wrap(original)
     original.messages.create(**HELLO)
     assert type(wrapped) is anthropic.Anthropic and not rig.plans
     wrapped.messages.create(**HELLO)
     assert rig.plans == [cacheplan.last_plan()]
+    wrapped.with_raw_response.messages.create(**HELLO)
+    assert len(rig.plans) == 2
 
 
 @pytest.mark.parametrize(
@@ -35,6 +38,29 @@ def test_copies_stay_wrapped_and_wrapping_twice_plans_once(derive):
     rig = Rig()
     derive(rig.wrap(rig.client())).messages.create(**HELLO)
     assert rig.planner.totals.calls == rig.planner.totals.measured_calls == 1
+
+
+@pytest.mark.parametrize(("sdk", "kind"), [(anthropic.Anthropic, AnthropicAgent), (openai.OpenAI, ChatAgent)])
+def test_a_subclass_keeps_its_constructor_attributes_and_methods(sdk, kind):
+    rig, bodies = Rig(), []
+
+    class Ours(sdk):
+        def __init__(self, team):
+            super().__init__(api_key="k", base_url="http://provider.test", http_client=rig.provider.http_client())
+            self.team = team
+
+        def _build_request(self, options, **how):
+            bodies.append((self.team, options.json_data["messages"]))
+            return super()._build_request(options, **how)
+
+    rig.agent(kind, client=rig.wrap(Ours("search"))).run(2)
+    assert bodies == [("search", record.body["messages"]) for record in rig.provider.log]
+    assert rig.planner.totals.measured_calls == 2
+
+
+def test_a_copied_configuration_shares_its_planner():
+    planner = cacheplan.Planner()
+    assert copy.deepcopy({"planner": planner})["planner"] is planner
 
 
 def test_raw_and_streaming_responses_are_planned_and_observed():
@@ -118,6 +144,10 @@ def test_values_that_only_the_sdk_can_send_arrive_as_without_us(tmp_path):
     [
         {},
         {"extra_body": {"metadata": {"user_id": "u"}}},
+        {
+            "messages": [{"role": "user", "content": ({"type": "text", "text": "Overridden"},)}],
+            "extra_body": {"messages": HELLO["messages"]},
+        },
         {"max_tokens": float("nan")},
         {"messages": [{"role": "user", "content": "\u00e9 \u2028 \x00 \U0001f600"}]},
         {"messages": [{"role": "user", "content": "half \ud83d"}]},
@@ -158,6 +188,47 @@ def test_cloud_clients_are_recognised_and_summarize_through_their_own_path(host,
     assert {plan.source.dialect.host for plan in rig.plans} == {host}
     assert rig.provider.summaries and not rig.provider.rejected
     assert rig.planner.totals.measured_calls == 35
+
+
+def test_bedrock_signs_the_bytes_that_are_sent_on_every_retry():
+    auth, requests = pytest.importorskip("botocore.auth"), []
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
+    rig = Rig()
+    http_client = rig.provider.http_client()
+    http_client.event_hooks["request"].append(requests.append)
+    keys = {"aws_access_key": "id", "aws_secret_key": "secret", "aws_region": "us-east-1"}
+    client = anthropic.AnthropicBedrock(**keys, base_url="http://provider.test", http_client=http_client)
+    client._calculate_retry_timeout = lambda *_: 0
+    rig.provider.script(status=500)
+    rig.agent(client=rig.wrap(client)).run(1)
+
+    assert requests[0].content == requests[1].content and b"cache_control" in requests[1].content
+    signer = auth.SigV4Auth(Credentials("id", "secret"), "bedrock", "us-east-1")
+    for sent in requests:
+        names = sent.headers["authorization"].split("SignedHeaders=")[1].split(",")[0].split(";")
+        signed = AWSRequest("POST", str(sent.url), {name: sent.headers[name] for name in names}, sent.content)
+        signed.context["timestamp"] = sent.headers["x-amz-date"]
+        text = signer.string_to_sign(signed, signer.canonical_request(signed))
+        assert sent.headers["authorization"].endswith(signer.signature(text, signed))
+
+
+def test_middleware_that_edits_the_body_changes_neither_the_history_nor_later_plans():
+    def redact(request, call_next):
+        request.json["messages"][0]["content"][0]["text"] += "!"
+        return call_next(request)
+
+    rig = Rig()
+    agent = rig.agent(client=rig.client().with_middleware(redact))
+    agent.history[:] = [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
+    agent.run(3)
+    assert [unmarked(record.body["messages"][0]["content"]) for record in rig.provider.log] == ["Hi!"] * 3
+    assert (
+        unmarked(agent.history[0])
+        == unmarked(rig.plans[-1].request["messages"][0])
+        == {"role": "user", "content": "Hi"}
+    )
 
 
 @pytest.mark.parametrize(

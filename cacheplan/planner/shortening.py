@@ -1,0 +1,92 @@
+"""Runs a compressor over blocks, checks its answer and labels what is left."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from cacheplan.errors import SpecialistError
+from cacheplan.planner.effects import Compress, Steps
+from cacheplan.planner.history import STUB_LABEL_TOKENS
+from cacheplan.planner.ledger import Ledger, SpecialistRun
+from cacheplan.planner.protocols import RECALL_TOOL, CompressJob, Excerpt
+from cacheplan.planner.view import View
+from cacheplan.providers.blocks import Block, Kind
+from cacheplan.providers.tokens import estimate_tokens
+
+_QUESTION_CHARS = 2000
+
+
+def shorten(
+    view: View,
+    budgets: Mapping[int, float],
+    mode: Literal["old", "lossless", "relevant"],
+    ledger: Ledger,
+    question: str = "",
+    must_fit: bool = False,
+) -> Steps[dict[int, tuple[str, float]]]:
+    """By block, a labelled replacement of about its budget in tokens, and what that saves."""
+    history = view.prompt.history
+    pairs = [(history.blocks[index], history.callers[index]) for index in budgets]
+    # A block's size can be exact, while compressors count in estimates.
+    ratios = [
+        block.tokens / max(estimate_tokens(block.text), 1) if view.prompt.sizes_are_exact else 1.0 for block, _ in pairs
+    ]
+    excerpts = [
+        Excerpt(block.text, budget / ratio, *((call.tool, call.text) if call else ()))
+        for (block, call), budget, ratio in zip(pairs, budgets.values(), ratios, strict=True)
+    ]
+    texts = (yield from run_compressor(CompressJob(mode, excerpts, question, must_fit), ledger)) if excerpts else ()
+    stubs = {}
+    for index, (block, _), text, ratio in zip(budgets, pairs, texts, ratios, strict=True):
+        if text == block.text and not block.media_bytes and mode != "old":
+            continue
+        # A replay charges a stub its whole budget, so that it need not write the text.
+        by_budget = not block.text or (view.prompt.sizes_are_exact and mode == "old")
+        tokens = (budgets[index] if by_budget else estimate_tokens(text) * ratio) + STUB_LABEL_TOKENS
+        if tokens < block.tokens or block.media_bytes:
+            label = "" if mode == "lossless" else _label(view, block)
+            stubs[index] = storable(label + text), block.tokens - tokens
+    return stubs
+
+
+def run_compressor(job: CompressJob, ledger: Ledger) -> Steps[Sequence[str]]:
+    """The local compressor stands in for one that fails."""
+    if not ledger.local_only:
+        try:
+            done = yield Compress(job, local=False)
+            if problem := _unusable(job, done.texts):
+                raise SpecialistError(problem, done.cost_usd)
+            ledger.runs.append(SpecialistRun("compress", done.cost_usd))
+            return list(done.texts)
+        except Exception as error:
+            ledger.failed("compress", error)
+    return list((yield Compress(job, local=True)).texts)
+
+
+def latest_question(blocks: Sequence[Block]) -> str:
+    return next((block.text[-_QUESTION_CHARS:] for block in reversed(blocks) if block.kind == Kind.USER), "")
+
+
+def storable(text: str) -> str:
+    """Tool output can hold lone surrogates, which JSON stores refuse."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _unusable(job: CompressJob, texts: Sequence[str]) -> str:
+    if len(texts) != len(job.excerpts) or not all(isinstance(text, str) for text in texts):
+        return "it did not return one text for each excerpt"
+    pairs = [(excerpt.text, text) for excerpt, text in zip(job.excerpts, texts, strict=True) if excerpt.text.strip()]
+    if any(len(text) > len(original) + 200 for original, text in pairs):
+        return "its result was larger than its input"
+    # One old result may hold nothing worth keeping, but not a whole batch of them.
+    empty = [not text.strip() for _, text in pairs]
+    return "its result was empty" if any(empty) and (job.mode != "old" or all(empty)) else ""
+
+
+def _label(view: View, block: Block) -> str:
+    what = (
+        "Attachment removed"
+        if block.kind != Kind.RESULT
+        else f"Result shortened from {block.tokens * view.scale:,.0f} tokens"
+    )
+    recall = f" Whole text: {RECALL_TOOL} id {block.handle}." if view.prompt.head.offers_recall else ""
+    return f"[{what} to save context; not the full content.{recall}]\n"
