@@ -10,6 +10,7 @@ from inspect import isawaitable
 from typing import Any, NamedTuple, TypeAlias, assert_never
 
 from cacheplan.errors import SpecialistError
+from cacheplan.integrations.guard import contained
 from cacheplan.integrations.records import Records
 from cacheplan.planner.effects import Compress, Effect, Forget, Load, NativeSummary, Save, Steps, Summarize, T, Watch
 from cacheplan.planner.plan import Plan
@@ -69,8 +70,9 @@ class Driver:
                 resume = partial(steps.throw, error)
             self._time(effect, began)
 
-    async def arun(self, steps: Steps[T]) -> T:
-        resume: Callable[[], Effect] = partial(steps.send, None)
+    async def arun(self, steps: Steps[T], failure: Exception | None = None) -> T:
+        """`failure` resumes steps that are waiting for an effect."""
+        resume: Callable[[], Effect] = partial(steps.throw, failure) if failure else partial(steps.send, None)
         while True:
             try:
                 with self.lock:
@@ -83,6 +85,12 @@ class Driver:
                 work = self._work(effect)
                 answer = work.later()
                 resume = partial(steps.send, work.then(await answer if isawaitable(answer) else answer))
+            except asyncio.CancelledError:
+                if isinstance(effect, Compress | Summarize):
+                    # Unless the back-off is saved, a deadline shorter than the specialist would end every retry too.
+                    with contained("finishing a cancelled plan"):
+                        await self.arun(steps, SpecialistError("the call was cancelled"))
+                raise
             except Exception as error:
                 resume = partial(steps.throw, error)
             self._time(effect, began)

@@ -64,7 +64,9 @@ class Sizer:
             return self.text(part["text"])
         medium = _MEDIA.get(part.get("type", ""))
         if medium is None or dig(part, "source", "type") in ("text", "content"):
-            return self.json(part)
+            # A fetched PDF, or an image from an MCP tool, lies inside a block of another type.
+            inner = self.content(part.get("content") or dig(part, "source", "content"))
+            return inner if inner.media_bytes else self.json(part)
         data = _inline_data(part)
         if medium == "image":
             width, height = _pixels(data)

@@ -103,3 +103,16 @@ def test_the_passes_of_a_server_tool_are_not_taken_for_the_size_of_the_history()
     rig.planner.observe(rig.plan(rig.request(history, tools=tools)), {"usage": {"input_tokens": 60_000}})
     plan = rig.plan(rig.request([*history, {"role": "assistant", "content": "Found."}, user("More.")], tools=tools))
     assert plan.predicted.prompt < 5000
+
+
+@pytest.mark.parametrize("holder", ["web_fetch_tool_result", "mcp_tool_result", "document"])
+def test_media_inside_another_block_are_not_sized_as_text(holder):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QUJD" * 500_000}}
+    part = {
+        "web_fetch_tool_result": {"content": {"type": "web_fetch_result", "content": image | {"type": "document"}}},
+        "mcp_tool_result": {"content": [image]},
+        "document": {"source": {"type": "content", "content": [image]}},
+    }[holder] | {"type": holder}
+    rig = Rig()
+    plan = rig.plan(rig.request([user("Look."), {"role": "assistant", "content": [part]}, user("Go on.")]))
+    assert 1000 < plan.predicted.prompt < 3000

@@ -269,3 +269,21 @@ def test_copied_messages_keep_their_speakers():
     agent.history += [user("Ship it.") | {"name": "ana"}, user("Wait.") | {"name": "bo"}]
     summary = rig.run_until(agent, "summarize").request["messages"][1]
     assert [part["text"] for part in summary["content"][-4:]] == ["[From ana]", "Ship it.", "[From bo]", "Wait."]
+
+
+def test_a_summary_that_outlasts_the_callers_deadline_is_not_waited_for_again():
+    rig, asked = Rig(summaries=True), []
+    agent = rig.talker(planned=False).run(20)
+
+    async def attempt():
+        async def send(request):
+            asked.append(request)
+            planning.cancel()
+            await asyncio.Event().wait()
+
+        planning = asyncio.ensure_future(rig.planner.aplan(agent.request(), rig.api, **rig.options | {"send": send}))
+        return await planning
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(attempt())
+    assert noted(asyncio.run(attempt()), "backing off") and len(asked) == 1
