@@ -15,11 +15,12 @@ from cacheplan.integrations.driver import Send
 from cacheplan.integrations.visibility.counterfactual import as_if_sent
 from cacheplan.planner.decision import LeastExpectedCost
 from cacheplan.planner.effects import Load, Save, Steps
-from cacheplan.planner.engine import Occasion, Outcome, Recovery, plan_call
+from cacheplan.planner.engine import plan_call
 from cacheplan.planner.experience import Experience
 from cacheplan.planner.feedback import observe_call
 from cacheplan.planner.idle import next_idle_action, prepare_summary, record_ping
 from cacheplan.planner.ledger import SpecialistRun
+from cacheplan.planner.occasion import Occasion, Outcome, Recovery
 from cacheplan.planner.plan import Observation, Plan
 from cacheplan.planner.protocols import Fee, Summarizer
 from cacheplan.planner.reading import RequestReader, Source

@@ -9,17 +9,16 @@ from cacheplan.planner.decision import Situation
 from cacheplan.planner.edits import Editor
 from cacheplan.planner.effects import Load, Save, Steps
 from cacheplan.planner.fit import cut_oversized_results, fits, least_size, safe_limit
-from cacheplan.planner.occasion import Occasion, Outcome, Recovery
+from cacheplan.planner.ledger import Ledger
+from cacheplan.planner.occasion import Occasion, Outcome
 from cacheplan.planner.past import Past, find_past, holds, layout_of, save_note, save_step
 from cacheplan.planner.progress import BACK_OFF_CALLS, back_off_after_failure, learn_from_last_edit, next_step
 from cacheplan.planner.prompt import Prompt
-from cacheplan.planner.rewrite import Ledger, shrink_new_results
+from cacheplan.planner.rewrite import shrink_new_results
 from cacheplan.planner.state import NO_EDITS, Layout, Mark
 from cacheplan.planner.thinking import drop_stale_thinking, prefix_is_unchanged, record_thinking
 from cacheplan.planner.view import View
 from cacheplan.providers.cache import Entry, Hit
-
-__all__ = ["Occasion", "Outcome", "Recovery", "plan_call"]
 
 _SAME_MARKERS_FOR_TRIES = 4
 _PREPARATION_CALLS = 10

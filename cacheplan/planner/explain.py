@@ -3,11 +3,11 @@
 import re
 
 from cacheplan.planner.decision import Option
-from cacheplan.planner.engine import Outcome
 from cacheplan.planner.experience import Experience
 from cacheplan.planner.horizon import Lifetime
 from cacheplan.planner.idle import next_idle_action
 from cacheplan.planner.markers import RESTLESS_CALLS, first_changed
+from cacheplan.planner.occasion import Outcome
 from cacheplan.planner.reading import Source
 from cacheplan.providers.blocks import Kind
 

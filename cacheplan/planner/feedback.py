@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from cacheplan.cost_models.prices import Usage
 from cacheplan.planner.effects import Load, Save, Steps
-from cacheplan.planner.engine import Outcome
 from cacheplan.planner.experience import Experience
+from cacheplan.planner.occasion import Outcome
 
 # A short prompt is mostly the provider's own framing, which says little about how it counts our text.
 _PRIOR_TOKENS = 300

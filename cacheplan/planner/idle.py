@@ -9,10 +9,11 @@ from cacheplan.cost_models.prices import Usage
 from cacheplan.planner.decision import horizon_of, state_after
 from cacheplan.planner.edits import Edit, Editor
 from cacheplan.planner.effects import Load, Save, Steps
-from cacheplan.planner.engine import Outcome
 from cacheplan.planner.experience import Experience
 from cacheplan.planner.horizon import Lifetime, loss_cost
-from cacheplan.planner.rewrite import Ledger, write_summary
+from cacheplan.planner.ledger import Ledger
+from cacheplan.planner.occasion import Outcome
+from cacheplan.planner.rewrite import write_summary
 from cacheplan.providers.cache import Entry
 
 _WARM, _COLD = 0, 2

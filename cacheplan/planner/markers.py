@@ -95,8 +95,10 @@ def place(
     first_turn = prompt.history.turns[0] if prompt.history.turns else end
     wanted = [*cached_at[-1:], *(at for at in callers if at <= first_turn), *([shared[0]] if shared else ())]
     if lifetime != Lifetime.NONE:
-        # A spare marker before an opening's last block lets another question about the same document read it.
-        wanted = [end, *wanted, anchor, view.layout.frontier, *callers, *([end - 1] if opening else ())]
+        # With no past, a request that we did not see may have ended at the last turn. A spare marker before the last
+        # block lets another question about the same document read it.
+        guesses = [*prompt.history.turns[-1:], end - 1] if opening else []
+        wanted = [end, *wanted, anchor, view.layout.frontier, *callers, *guesses]
     else:
         wanted += callers
         wanted += [anchor] if wanted and anchor < max(wanted) else []

@@ -8,8 +8,8 @@ from cacheplan.cost_models.forecast import Hints
 from cacheplan.cost_models.prices import Usage
 from cacheplan.planner.decision import LeastExpectedCost, Option, Policy, Situation
 from cacheplan.planner.experience import Experience
+from cacheplan.planner.ledger import Ledger
 from cacheplan.planner.protocols import Fee
-from cacheplan.planner.rewrite import Ledger
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.state import Step
 from cacheplan.planner.view import View

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from cacheplan.cost_models.prices import Usage
 from cacheplan.planner.decision import Option
-from cacheplan.planner.engine import Outcome
 from cacheplan.planner.experience import Experience
 from cacheplan.planner.explain import explain, miss_cause
 from cacheplan.planner.idle import IdleAction
+from cacheplan.planner.ledger import Ledger
+from cacheplan.planner.occasion import Outcome
 from cacheplan.planner.reading import Source
-from cacheplan.planner.rewrite import Ledger
 from cacheplan.planner.state import Action
 from cacheplan.providers.plain import Json
 

@@ -6,11 +6,11 @@ from cacheplan.cost_models.forecast import Pace
 from cacheplan.cost_models.loss import HARSH
 from cacheplan.planner import markers
 from cacheplan.planner.effects import Steps, Watch
+from cacheplan.planner.ledger import Ledger, SpecialistRun
 from cacheplan.planner.occasion import Occasion
 from cacheplan.planner.past import Past, exact_key
 from cacheplan.planner.prompt import Prompt, short_hash
 from cacheplan.planner.refetch import CALLS_WATCHED, refetched_tokens
-from cacheplan.planner.rewrite import Ledger, SpecialistRun
 from cacheplan.planner.state import Step
 from cacheplan.planner.view import View
 from cacheplan.providers.blocks import Kind

@@ -12,8 +12,6 @@ from cacheplan.planner.view import View
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.tokens import estimate_tokens
 
-__all__ = ["Ledger", "SpecialistRun", "apply", "shrink_new_results", "write_summary"]
-
 _MIN_SHRUNK_TOKENS = 1000
 _RELEVANT_SHARE = 0.25
 

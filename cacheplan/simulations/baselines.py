@@ -16,9 +16,9 @@ from cacheplan.cost_models.prices import Usage
 from cacheplan.errors import SettingsError
 from cacheplan.planner.decision import LeastExpectedCost, Option, Policy, Situation, preserving
 from cacheplan.planner.edits import Edit, Route
-from cacheplan.planner.engine import Outcome
 from cacheplan.planner.horizon import Lifetime
 from cacheplan.planner.idle import IdleAction
+from cacheplan.planner.occasion import Outcome
 from cacheplan.providers.blocks import Kind
 
 MIN_REMOVED_TOKENS = 2000

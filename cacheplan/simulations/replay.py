@@ -12,14 +12,15 @@ from cacheplan.cost_models.prices import Usage
 from cacheplan.planner.decision import LeastExpectedCost, Policy
 from cacheplan.planner.edits import SUMMARY_FRAME_TOKENS
 from cacheplan.planner.effects import Compress, Forget, Load, Save, Steps, Summarize, T
-from cacheplan.planner.engine import Occasion, Outcome, plan_call
+from cacheplan.planner.engine import plan_call
 from cacheplan.planner.experience import Experience
 from cacheplan.planner.history import History
 from cacheplan.planner.horizon import summary_cost
 from cacheplan.planner.idle import IdleAction, next_idle_action, prepare_summary, record_ping
+from cacheplan.planner.ledger import Ledger
+from cacheplan.planner.occasion import Occasion, Outcome
 from cacheplan.planner.prompt import Head, Prompt
 from cacheplan.planner.protocols import Compressed, CompressJob, Fee, Summary
-from cacheplan.planner.rewrite import Ledger
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.state import Record
 from cacheplan.planner.view import View

@@ -1,6 +1,7 @@
 """Silent cache misses: the planner avoids them, or predicts them and names the cause."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -268,3 +269,15 @@ def test_conversations_that_differ_only_in_volatile_text_never_get_each_others()
             agent.system = RULES + volatile(f"The user is {name}.")
             agent.run(1)
             assert [other for other in agents if holds(rig.sent, f"is {other}.")] == [name]
+
+
+@every_target
+def test_without_state_the_last_request_is_still_read_after_parallel_calls(api, model):
+    rig = Rig(api, model, keep_tokens=100_000)
+    rig.respond(lambda call, reply: replace(reply, tool_calls=list(reply.tool_calls) * 3))
+    agent = rig.agent(tool_tokens=1500).run(1)
+    agent.run(1)
+    before = rig.bill.prompt
+    rig.restart()
+    agent.run(1)
+    assert rig.bill.read > 0.95 * before

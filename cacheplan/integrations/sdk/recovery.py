@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from cacheplan.planner.engine import Recovery
+from cacheplan.planner.occasion import Recovery
 from cacheplan.planner.plan import Plan
 from cacheplan.providers.plain import Json
 

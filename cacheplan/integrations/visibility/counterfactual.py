@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from cacheplan.cost_models.prices import Usage
-from cacheplan.planner.engine import Outcome
 from cacheplan.planner.horizon import loss_cost
 from cacheplan.planner.markers import first_changed
+from cacheplan.planner.occasion import Outcome
 from cacheplan.planner.state import NO_EDITS
 from cacheplan.planner.view import View
 from cacheplan.providers.cache import billed_as
