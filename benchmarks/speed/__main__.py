@@ -4,6 +4,7 @@ Times are of CPU unless a table says otherwise. Sizes are in tokens. The `peers`
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
@@ -22,9 +23,10 @@ PARTS = {part.__name__.replace("_", "-"): part for part in _ALL}
 @click.option("--part", "parts", multiple=True, default=tuple(PARTS), type=click.Choice(PARTS), help="Repeatable.")
 @click.option("--tokens", "sizes", multiple=True, default=Scale().sizes, type=click.IntRange(2000), help="Repeatable.")
 @click.option("--calls", default=Scale().calls, type=click.IntRange(WARM_UP + 1), help="Of each conversation.")
-def main(parts: Sequence[str], sizes: Sequence[int], calls: int) -> None:
+@click.option("--traces", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Replays these too.")
+def main(parts: Sequence[str], sizes: Sequence[int], calls: int, traces: Path | None) -> None:
     for part in map(PARTS.__getitem__, parts):
-        click.echo(f"{part.__doc__}\n\n{table(*part(Scale(sorted(sizes), calls)))}")
+        click.echo(f"{part.__doc__}\n\n{table(*part(Scale(sorted(sizes), calls, traces)))}")
 
 
 if __name__ == "__main__":

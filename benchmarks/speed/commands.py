@@ -9,9 +9,12 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from benchmarks.cost_runs import INTERACTIVE, application
+from benchmarks.messages import MODELS
 from benchmarks.speed.timing import Scale, Table, shown, timed
 from cacheplan.planner.horizon import horizon_for
 from cacheplan.simulations.replay import Scenario, replay
+from cacheplan.simulations.trace import Trace
 from cacheplan.simulations.workloads import Workload, generate
 
 _FIRST_PLAN = """
@@ -73,13 +76,18 @@ def commands(scale: Scale) -> Table:
 
 
 def replaying(scale: Scale) -> Table:
-    """The full planner, on one core, with no solution left from an earlier run."""
-    yield "generated calls", "calls a second"
-    for size in scale.sizes[-2:]:
-        traces = generate(Workload(conversations=max(size // 3000, 1)))
+    """The full planner on one core, in calls a second: starting with no solved horizon, and once they are solved."""
+    workloads = [("generated", [generate(Workload(conversations=max(size // 3000, 1)))]) for size in scale.sizes[-2:]]
+    if scale.traces:
+        workloads.append(("recorded, interactive", [application(scale.traces / folder) for folder in INTERACTIVE]))
+    yield "conversations", "calls", "first run", "second run"
+    for name, applications in workloads:
+        calls = sum(len(trace.calls) for traces in applications for trace in traces)
         horizon_for.cache_clear()
-        calls, milliseconds = (
-            sum(len(trace.calls) for trace in traces),
-            timed(partial(list, replay(traces, Scenario()))),
-        )
-        yield f"{calls:,}", f"{1000 * calls / milliseconds:,.0f}"
+        rates = [1000 * calls / timed(partial(_replay, applications)) for _ in range(2)]
+        yield name, f"{calls:,}", *(f"{rate:,.0f}" for rate in rates)
+
+
+def _replay(applications: list[list[Trace]]) -> None:
+    for traces in applications:
+        list(replay(traces, Scenario(model=MODELS["anthropic"])))

@@ -4,6 +4,7 @@ import gc
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from benchmarks.messages import MODELS
@@ -18,6 +19,7 @@ class Scale(NamedTuple):
     sizes: Sequence[int] = (10_000, 100_000, 1_000_000)
     calls: int = 33
     """Of each conversation. The first `WARM_UP` are not counted."""
+    traces: Path | None = None
 
     @property
     def headings(self) -> list[str]:
