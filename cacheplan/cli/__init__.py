@@ -32,8 +32,7 @@ class _Commands(click.Group):
             click.echo("Interrupted.", err=True)
             ctx.exit(130)
         except BrokenPipeError:
-            click.echo("Error: the output was closed early.", err=True)
-            raise  # for click, which exits without flushing into the closed pipe
+            raise  # for click, which exits quietly and without flushing into the closed pipe
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(printable(f"{place}{error.strerror or error}")) from None
