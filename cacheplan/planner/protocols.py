@@ -38,6 +38,8 @@ class CompressJob:
     question: str = ""
     must_fit: bool = False
     """The window forces this job, so even file contents are cut to `max_tokens`."""
+    kept: Sequence[str] = ()
+    """For `old`: earlier texts that stay in the prompt, whose content the result need not repeat."""
 
 
 class Compressed(NamedTuple):

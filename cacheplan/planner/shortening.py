@@ -34,7 +34,8 @@ def shorten(
         Excerpt(block.text, budget / ratio, *((call.tool, call.text) if call else ()))
         for (block, call), budget, ratio in zip(pairs, budgets.values(), ratios, strict=True)
     ]
-    texts = (yield from run_compressor(CompressJob(mode, excerpts, question, must_fit), ledger)) if excerpts else ()
+    job = CompressJob(mode, excerpts, question, must_fit, _kept_beside(view, budgets) if mode == "old" else ())
+    texts = (yield from run_compressor(job, ledger)) if excerpts else ()
     stubs = {}
     for index, (block, _), text, ratio in zip(budgets, pairs, texts, ratios, strict=True):
         if text == block.text and not block.media_bytes and mode != "old":
@@ -46,6 +47,18 @@ def shorten(
             label = "" if mode == "lossless" else _label(view, block)
             stubs[index] = storable(label + text), block.tokens - tokens
     return stubs
+
+
+def _kept_beside(view: View, shortened: Mapping[int, float]) -> list[str]:
+    start = view.layout.cut
+    blocks = view.prompt.history.blocks[start : max(shortened, default=0)]
+    stubs = view.layout.stubs
+    texts = (
+        stubs[index][0] if index in stubs else block.text
+        for index, block in enumerate(blocks, start)
+        if index not in shortened and block.kind != Kind.THINKING
+    )
+    return [view.layout.summary, *texts]
 
 
 def run_compressor(job: CompressJob, ledger: Ledger) -> Steps[Sequence[str]]:

@@ -13,7 +13,7 @@ class LocalCompressor:
 
     def compress(self, job: CompressJob) -> Compressed:
         if job.mode == "old":
-            return Compressed(stubs(job.excerpts))
+            return Compressed(stubs(job.excerpts, job.kept))
         return Compressed([_shorten(excerpt, job) for excerpt in job.excerpts])
 
     async def acompress(self, job: CompressJob) -> Compressed:

@@ -9,11 +9,12 @@ from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.specialists.facts import Known, clip, count_terms, ends, error_lines, worth
 
 _SCAN_CHARS = 60_000
+_KEPT_CHARS = 50_000
 _ERROR_SHARE = 0.35
 
 
-def stubs(excerpts: Sequence[Excerpt]) -> list[str]:
-    known = Known()
+def stubs(excerpts: Sequence[Excerpt], kept: Sequence[str] = ()) -> list[str]:
+    known = Known("\n".join(kept)[-_KEPT_CHARS:])
     for excerpt in excerpts:
         known.read(ends(excerpt.arguments, _SCAN_CHARS))
     return [_stub(excerpt, known) for excerpt in excerpts]

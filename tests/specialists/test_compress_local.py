@@ -102,3 +102,9 @@ def test_a_forced_cut_loses_no_more_than_it_must():
 def test_the_line_numbers_of_a_listing_are_not_facts(gutter):
     stub = compress("old", "\n".join(f"  {n}{gutter}wait(8080)" for n in range(1000, 1200)), 40)
     assert re.findall(r"\d+", stub) == ["8080"]
+
+
+def test_a_stub_leaves_out_terms_that_stay_in_the_prompt():
+    result = Excerpt("kept_name lost_name " + "word " * 500, 40)
+    (stub,) = LocalCompressor().compress(CompressJob("old", [result], kept=["I renamed kept_name."])).texts
+    assert "lost_name" in stub and "kept_name" not in stub
