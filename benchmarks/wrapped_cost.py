@@ -16,7 +16,7 @@ import click
 import cacheplan
 from benchmarks.cost_runs import BATCH, INTERACTIVE, application
 from benchmarks.markdown import table
-from benchmarks.messages import MODELS, create, request_of, said, tool_call, tool_result
+from benchmarks.messages import MODELS, request_of
 from cacheplan.cost_models.loss import SCENARIOS
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.plain import Json
@@ -24,6 +24,7 @@ from cacheplan.simulations.baselines import policy_named
 from cacheplan.simulations.replay import Scenario, replay
 from cacheplan.simulations.trace import Trace
 from tests.fake_provider import FakeProvider, Reply, filler
+from tests.messages import create, tool_call, tool_result, user
 
 _DAY = 86_400
 
@@ -39,12 +40,12 @@ def _messages(api: str, blocks: Sequence[Block], seeds: Iterator[int], open_call
         open_calls.append(f"call_{next(seeds)}")
         yield tool_call(api, open_calls[-1], {"path": text(*Kind)})
     elif blocks[0].kind.from_model:
-        yield said("assistant", text(*Kind))
+        yield {"role": "assistant", "content": text(*Kind)}
     elif open_calls:
         yield tool_result(api, open_calls.pop(), text(Kind.RESULT))
-        yield from [said("user", text(Kind.USER, Kind.SYSTEM))] if kinds - {Kind.RESULT} else ()
+        yield from [user(text(Kind.USER, Kind.SYSTEM))] if kinds - {Kind.RESULT} else ()
     else:
-        yield said("user", text(*Kind))
+        yield user(text(*Kind))
 
 
 def _bill(traces: Sequence[Trace], api: str, wrapped: bool) -> float:
@@ -77,7 +78,7 @@ def _unbranched(trace: Trace) -> Trace:
 
 def compared(applications: Sequence[Sequence[Trace]], api: str) -> tuple[float, float, float]:
     """Plain caching's bill, and the planner's share of it: billed, and replayed."""
-    scenario = Scenario(model=MODELS[api], loss=SCENARIOS["none"], long_lifetime=api != "openai-chat")
+    scenario = Scenario(model=MODELS[api], loss=SCENARIOS["none"])
     plain, wrapped = (sum(_bill(traces, api, wrap) for traces in applications) for wrap in (False, True))
     cache_only, planner = (
         sum(result.cost_usd for traces in applications for result in replay(traces, scenario, policy_named(name)))

@@ -12,13 +12,13 @@ import httpx2
 import orjson
 
 import cacheplan
-from benchmarks.messages import MODELS, create
+from benchmarks.messages import MODELS
 from benchmarks.speed.conversations import WINDOW, requests
 from benchmarks.speed.timing import Scale, Table, planner, shown, timed, usual
+from cacheplan.providers.apis import dialect_for
 from cacheplan.providers.plain import Json
 from tests.fake_provider import FakeProvider
-
-_PATHS = {"anthropic": "/v1/messages", "openai-chat": "/v1/chat/completions", "openai-responses": "/v1/responses"}
+from tests.messages import create
 
 
 class _Endpoint:
@@ -27,7 +27,7 @@ class _Endpoint:
         self.transport = httpx2.MockTransport(lambda _: httpx2.Response(200, headers=self._headers, content=self._body))
 
     def expect(self, request: Json) -> None:
-        status, kind, chunks, _ = self._provider.handle(_PATHS[self._api], {}, orjson.dumps(request))
+        status, kind, chunks, _ = self._provider.handle(dialect_for(self._api).path, {}, orjson.dumps(request))
         assert status == 200, chunks
         self._headers, self._body = {"content-type": kind}, b"".join(chunks)
 

@@ -1,6 +1,5 @@
 """Growing conversations, as the requests that an application would send."""
 
-import base64
 import io
 import json
 import sysconfig
@@ -11,8 +10,9 @@ from random import Random
 
 from PIL import Image
 
-from benchmarks.messages import request_of, tool_call, tool_result
+from benchmarks.messages import request_of
 from cacheplan.providers.plain import Json
+from tests.messages import png_part, tool_call, tool_result, user
 
 SHAPES = ("files", "reloaded", "tiny", "huge", "images", "cjk")
 WINDOW = 4_000_000
@@ -40,7 +40,7 @@ def requests(api: str, shape: str, tokens: int, calls: int) -> list[Json]:
     each = {"tiny": _TINY_ROUND_TOKENS, "images": _IMAGE_ROUND_TOKENS}.get(shape, ROUND_TOKENS)
     each = _TINY_ROUND_TOKENS if shape == "huge" else min(each, tokens // calls)
     first = 1 if shape == "huge" else max(tokens // each - calls // 2, 1)
-    history: list[Json] = [{"role": "user", "content": "Find out why the parser is slow."}]
+    history: list[Json] = [user("Find out why the parser is slow.")]
     sent = []
     for number in range(1, first + calls):
         size = tokens if shape == "huge" and number == 1 else each
@@ -60,7 +60,7 @@ def _round(api: str, number: int, shape: str, tokens: int) -> Iterator[Json]:
     yield tool_call(api, call_id, arguments)
     yield tool_result(api, call_id, text)
     if shape == "images":
-        yield {"role": "user", "content": [_image(api, random, round((tokens * 28 * 28) ** 0.5))]}
+        yield user([_image(api, random, round((tokens * 28 * 28) ** 0.5))])
 
 
 def _image(api: str, random: Random, side: int) -> Json:
@@ -68,12 +68,4 @@ def _image(api: str, random: Random, side: int) -> Json:
     picture, file = Image.new("L", (side, side)), io.BytesIO()
     picture.paste(Image.frombytes("L", (128, 128), random.randbytes(128 * 128)))
     picture.save(file, "PNG", compress_level=1)
-    data = base64.b64encode(file.getvalue()).decode()
-    if api == "anthropic":
-        return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
-    url = f"data:image/png;base64,{data}"
-    return (
-        {"type": "image_url", "image_url": {"url": url}}
-        if api == "openai-chat"
-        else {"type": "input_image", "image_url": url}
-    )
+    return png_part(api, file.getvalue())

@@ -4,6 +4,7 @@ import gc
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -40,11 +41,9 @@ def timed(call: Callable[[], object], clock: Callable[[], float] = time.process_
     return 1000 * (clock() - started)
 
 
-def each_timed(
-    call: Callable[[Any], object], inputs: Iterable[Any], clock: Callable[[], float] = time.process_time
-) -> list[float]:
+def each_timed(call: Callable[[Any], object], inputs: Iterable[Any]) -> list[float]:
     gc.collect()
-    return [timed(lambda one=one: call(one), clock) for one in inputs]
+    return [timed(partial(call, one)) for one in inputs]
 
 
 def usual(times: Sequence[float]) -> float:

@@ -24,7 +24,7 @@ class Records(ForkSafe):
     def __init__(self, shared: Store | None, clock: Callable[[], float], ttl_seconds: float) -> None:
         self._shared, self._clock, self._ttl_seconds = shared, clock, ttl_seconds
         self._local = MemoryStore(clock=clock) if shared is None else MemoryStore(_STANDBY_BYTES, clock)
-        self._steps: dict[bytes, Step] = {}
+        self._steps: LRUCache[bytes, Step] = LRUCache(_STEPS_DECODED)
         """The latest that were saved, by their encoding, since they are read back at once."""
         self._layouts: LRUCache[tuple[str, str], Layout] = LRUCache(_LAYOUTS_DECODED)
         super().__init__()
@@ -52,9 +52,8 @@ class Records(ForkSafe):
     def save(self, tenant: str, key: str, record: Record, if_absent: bool, notes: list[str]) -> Record | None:
         value, ttl = encode(record), self._ttl_seconds * (2 if isinstance(record, Layout) else 1)
         if isinstance(record, Step):
-            if len(self._steps) >= _STEPS_DECODED:
-                self._steps = {}
-            self._steps[value] = record
+            with self._lock:
+                self._steps[value] = record
         if if_absent:
             theirs = self._ask(lambda store: store.add(tenant, key, value, ttl), notes)
             if theirs is None:
@@ -74,8 +73,8 @@ class Records(ForkSafe):
     def delete_tenant(self, tenant: str) -> None:
         """Raises if the shared store does: whoever asks for a deletion must know that it failed."""
         self._local.delete(tenant)
-        self._steps = {}
         with self._lock:
+            self._steps.clear()
             for key in [key for key in self._layouts if key[0] == tenant]:
                 del self._layouts[key]
         if self._shared is not None:
@@ -108,8 +107,11 @@ class Records(ForkSafe):
     def _decoded(self, tenant: str, key: str, value: bytes | None, notes: list[str]) -> Record | None:
         if value is None:
             return None
+        with self._lock:
+            if step := self._steps.get(value):
+                return step
         try:
-            record = self._steps.get(value) or decode(value)
+            record = decode(value)
         except ValueError:
             _note(notes, "a stored record is damaged or from a later release, and was ignored")
             return None

@@ -72,7 +72,6 @@ class History:
     def extended(self, blocks: Sequence[Block], keep: int | None = None, strict_order: bool = False) -> "History":
         """The first `keep` blocks (default: all), then `blocks`. With `strict_order`, results must come first."""
         new, start = History(self.settings), len(self.blocks)
-        new.referents, new.opaque, new.fault = self.referents, self.opaque, self.fault
         if keep is not None and keep < start:
             # Nothing is open at a cut, so the state there is known and only the rest has to be read again.
             start = self.cut_before(keep - 1)
@@ -81,6 +80,7 @@ class History:
             new.opaque = self.opaque if self.opaque is not None and self.opaque < start else None
             new.fault = self.fault if self.fault and self.fault[0] < start else None
         else:
+            new.referents, new.opaque, new.fault = self.referents, self.opaque, self.fault
             new.open_calls = dict(self.open_calls)
         new.blocks, new.callers = self.blocks[:start], self.callers[:start]
         new.chain, new.ends, new.sums = self.chain[: start + 1], self.ends[: start + 1], self.sums[: start + 1]

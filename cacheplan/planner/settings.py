@@ -73,14 +73,17 @@ def load_settings(source: SettingsSource) -> Settings:
         fields = source if isinstance(source, Mapping) else tomllib.loads(Path(source).read_text("utf-8-sig"))
         return Settings.model_validate(fields)
     except ValidationError as error:
-        raise SettingsError(f"{name}: {'; '.join(map(_problem, error.errors()))}") from None
+        raise SettingsError(f"{name}: {problems_in(error)}") from None
     except UnicodeError:
         raise SettingsError(f"{name}: not UTF-8, which TOML requires; save it as UTF-8") from None
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise SettingsError(f"{name}: {error}") from None
 
 
-def _problem(error: Mapping[str, Any]) -> str:
-    # Pydantic names each member of a union by its type, as in `literal['none']`.
-    place = (str(step) for step in error["loc"] if not str(step).startswith(("literal[", "tuple[")))
-    return f"{'.'.join(place)}: {error['msg']}"
+def problems_in(error: ValidationError) -> str:
+    problems = []
+    for one in error.errors():
+        # Pydantic names each member of a union by its type, as in `literal['none']`.
+        place = (step for step in map(str, one["loc"]) if not step.startswith(("literal[", "tuple[")))
+        problems.append(f"{'.'.join(place)}: {one['msg']}")
+    return "; ".join(problems)

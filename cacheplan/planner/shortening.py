@@ -1,6 +1,7 @@
 """Runs a compressor over blocks, checks its answer and labels what is left."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Literal
 
 from cacheplan.errors import SpecialistError
@@ -50,15 +51,10 @@ def shorten(
 
 
 def _kept_beside(view: View, shortened: Mapping[int, float]) -> list[str]:
-    start = view.layout.cut
-    blocks = view.prompt.history.blocks[start : max(shortened, default=0)]
-    stubs = view.layout.stubs
-    texts = (
-        stubs[index][0] if index in stubs else block.text
-        for index, block in enumerate(blocks, start)
-        if index not in shortened and block.kind != Kind.THINKING
-    )
-    return [view.layout.summary, *texts]
+    """The summary, and what is sent between it and the last block to be shortened."""
+    bounds = [view.layout.cut - 1, *sorted(index for index in shortened if index >= view.layout.cut)]
+    between = (block for after, before in pairwise(bounds) for block in view.sent_blocks(after + 1, before))
+    return [view.layout.summary, *(block.text for block in between)]
 
 
 def run_compressor(job: CompressJob, ledger: Ledger) -> Steps[Sequence[str]]:

@@ -8,6 +8,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cacheplan.errors import SettingsError
+from cacheplan.planner.settings import problems_in
 from cacheplan.providers.blocks import Block, Kind, text_block
 from cacheplan.simulations.trace import Call, Trace
 
@@ -40,8 +41,7 @@ class Workload(BaseModel):
         try:
             super().__init__(**fields)
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-            raise SettingsError(f"workload {'; '.join(faults)}") from None
+            raise SettingsError(f"workload {problems_in(error)}") from None
         if self.conversations > MAX_CALLS / self.calls:
             raise SettingsError(f"workload: conversations times calls is over the limit of {MAX_CALLS:,}")
 

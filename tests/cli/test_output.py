@@ -15,6 +15,8 @@ def test_tables_cut_no_number_and_show_log_text_as_text(capsys, monkeypatch, ter
     lines = capsys.readouterr().out.splitlines()
     assert [word for line in lines for word in line.split() if word.startswith("$")] == numbers
     assert r"[b]:smile:\x1b[2J" in lines[2]
+    if terminal == "0":  # where nothing wraps
+        assert lines[-1].split() == [r"[b]:smile:\x1b[2J\ud800", *numbers]
 
 
 @pytest.mark.parametrize("columns", [40, 60, 80])

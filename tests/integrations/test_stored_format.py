@@ -6,7 +6,8 @@ from pathlib import Path
 from cacheplan.integrations.stores import MemoryStore
 from cacheplan.planner.state import decode
 from cacheplan.providers.plain import to_plain
-from tests.integrations.wrapping import Rig, run_until, unmarked
+from tests.integrations.wrapping import Rig, run_until
+from tests.messages import unmarked
 
 FIXTURE = Path(__file__).with_name("stored_format_1.json")
 SMALL = {"window": 4000, "settings": {"keep_tokens": 400, "summary_tokens": 200}}

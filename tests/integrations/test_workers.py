@@ -8,7 +8,8 @@ import pytest
 from cacheplan.integrations.stores import MemoryStore
 from cacheplan.providers.plain import to_plain
 from tests.fake_provider import AnthropicAgent, FakeProvider
-from tests.integrations.wrapping import Rig, run_until, unmarked
+from tests.integrations.wrapping import Rig, run_until
+from tests.messages import unmarked
 from tests.redis_server import redis_server  # noqa: F401
 
 

@@ -56,14 +56,3 @@ def run_until(agent, action):
         if agent.run(1) and cacheplan.last_plan().action == action:
             return agent
     raise AssertionError(f"no call chose to {action}")
-
-
-def unmarked(value):
-    """Without markers, and with a lone text part as the string that it equals."""
-    if isinstance(value, dict):
-        return {k: unmarked(v) for k, v in value.items() if k not in ("cache_control", "prompt_cache_breakpoint")}
-    if isinstance(value, list):
-        items = [unmarked(item) for item in value]
-        lone = len(items) == 1 and isinstance(items[0], dict) and items[0].keys() == {"type", "text"}
-        return items[0]["text"] if lone else items
-    return value

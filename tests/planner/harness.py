@@ -9,6 +9,7 @@ import pytest
 
 from cacheplan import Hints, Planner
 from tests.fake_provider import MODELS, AnthropicAgent, ChatAgent, FakeProvider, ResponsesAgent, filler
+from tests.messages import create, tool_call, tool_result
 
 AGENTS = {"anthropic": AnthropicAgent, "openai-chat": ChatAgent, "openai-responses": ResponsesAgent}
 BOUND = "claude-opus-5-6"
@@ -26,7 +27,6 @@ every_target = pytest.mark.parametrize(("api", "model"), TARGETS)
 EAGER = {"keep_tokens": 1500, "summary_tokens": 300, "loss": "none", "summary_price_usd": 0, "wait_price_usd": 0}
 LONG_RUN = Hints(calls_left=300, unattended=True)
 COLD_SECONDS = 2 * 86400
-_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 
 class Rig:
@@ -48,9 +48,7 @@ class Rig:
         self.planner = Planner(**self._arguments)
 
     def send(self, request):
-        if self.api == "anthropic":
-            return (self.client.beta if request.get("betas") else self.client).messages.create(**request)
-        return (self.client.chat.completions if self.api == "openai-chat" else self.client.responses).create(**request)
+        return create(self.client, self.api, request)
 
     def plan(self, request, **options):
         before = wire(request)
@@ -128,48 +126,18 @@ def history_key(api):
     return "input" if api == "openai-responses" else "messages"
 
 
-def user(content):
-    return {"role": "user", "content": content}
-
-
 def text_part(api, text, **more):
     return {"type": "input_text" if api == "openai-responses" else "text", "text": text, **more}
 
 
 def tool_round(api, call_id, result, tool="read_file", arguments=None):
     """A call and its result, as messages."""
-    arguments = arguments or {"path": call_id}
-    if api == "anthropic":
-        call = {"type": "tool_use", "id": call_id, "name": tool, "input": arguments}
-        answer = {"type": "tool_result", "tool_use_id": call_id, "content": result}
-        return [{"role": "assistant", "content": [call]}, user([answer])]
-    function = {"name": tool, "arguments": json.dumps(arguments)}
-    if api == "openai-chat":
-        call = {"id": call_id, "type": "function", "function": function}
-        return [
-            {"role": "assistant", "content": None, "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": call_id, "content": result},
-        ]
-    return [
-        {"type": "function_call", "call_id": call_id, **function},
-        {"type": "function_call_output", "call_id": call_id, "output": result},
-    ]
+    return [tool_call(api, call_id, arguments or {"path": call_id}, tool), tool_result(api, call_id, result)]
 
 
 def wire(value):
     """Key order included."""
     return json.dumps(value, default=lambda item: item.to_dict() if hasattr(item, "to_dict") else repr(item))
-
-
-def unmarked(value):
-    """Without markers, and with a lone text part spelled as the string that providers take it for."""
-    if isinstance(value, dict):
-        return {key: unmarked(item) for key, item in value.items() if key not in _MARKERS}
-    if not isinstance(value, list):
-        return value
-    items = [unmarked(item) for item in value]
-    lone = len(items) == 1 and isinstance(items[0], dict) and items[0].keys() == {"type", "text"}
-    return items[0]["text"] if lone else items
 
 
 def holds(request, text):

@@ -7,6 +7,7 @@ import pytest
 
 from cacheplan import Hints, volatile
 from tests.fake_provider import filler
+from tests.messages import unmarked, user
 from tests.planner.harness import (
     BOUND,
     Rig,
@@ -18,8 +19,6 @@ from tests.planner.harness import (
     reloaded,
     text_part,
     tool_round,
-    unmarked,
-    user,
     wire,
 )
 

@@ -10,6 +10,7 @@ from cacheplan.errors import SpecialistError
 from cacheplan.planner.protocols import Compressed, Fee
 from cacheplan.specialists.recall import Recall, recall_tool
 from tests.fake_provider import filler
+from tests.messages import user
 from tests.planner.harness import (
     BOUND,
     COLD_SECONDS,
@@ -21,7 +22,6 @@ from tests.planner.harness import (
     noted,
     thinking_in,
     tool_round,
-    user,
     wire,
 )
 

@@ -1,6 +1,5 @@
 """Sizes in tokens and bytes, and what usage teaches about them."""
 
-import base64
 import io
 import random
 
@@ -9,7 +8,8 @@ from PIL import Image
 
 from cacheplan.providers.apis import dialect_for
 from tests.fake_provider import filler
-from tests.planner.harness import Rig, every_api, every_target, holds, noted, text_part, tool_round, user, wire
+from tests.messages import png_part, user
+from tests.planner.harness import Rig, every_api, every_target, holds, noted, text_part, tool_round, wire
 
 CHINESE = "缓存可以降低每次请求的费用，但是只要前面的内容发生变化，后面的部分就必须重新写入。"  # noqa: RUF001
 
@@ -18,15 +18,7 @@ def image_part(api, side, seed=0):
     """Noise, so that the file has three bytes a pixel."""
     file = io.BytesIO()
     Image.frombytes("RGB", (side, side), random.Random(seed).randbytes(3 * side**2)).save(file, "PNG", compress_level=0)
-    data = base64.b64encode(file.getvalue()).decode()
-    if api == "anthropic":
-        return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
-    url = f"data:image/png;base64,{data}"
-    return (
-        {"type": "image_url", "image_url": {"url": url}}
-        if api == "openai-chat"
-        else {"type": "input_image", "image_url": url}
-    )
+    return png_part(api, file.getvalue())
 
 
 @every_target

@@ -8,7 +8,8 @@ from cacheplan.cost_models.loss import STANDARD
 from cacheplan.planner.horizon import Horizon, Lifetime, Pause, Terms
 from cacheplan.planner.protocols import Fee
 from tests.fake_provider import Clock, filler
-from tests.planner.harness import tool_round, user
+from tests.messages import user
+from tests.planner.harness import tool_round
 
 SONNET = "claude-sonnet-4-6"
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from cacheplan import MalformedRequestError, Planner, RequestTooLargeError, volatile
 from tests.fake_provider import filler
+from tests.messages import unmarked, user
 from tests.planner.harness import (
     AGENTS,
     BOUND,
@@ -28,8 +29,6 @@ from tests.planner.harness import (
     noted,
     text_part,
     tool_round,
-    unmarked,
-    user,
     wire,
 )
 

@@ -11,18 +11,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from cacheplan import volatile
 from cacheplan.integrations.stores import MemoryStore
 from tests.fake_provider import Reply, filler
-from tests.planner.harness import (
-    BOUND,
-    COLD_SECONDS,
-    EAGER,
-    TARGETS,
-    Rig,
-    history_key,
-    holds,
-    unmarked,
-    user,
-    wire,
-)
+from tests.messages import unmarked, user
+from tests.planner.harness import BOUND, COLD_SECONDS, EAGER, TARGETS, Rig, history_key, holds, wire
 
 rounds = st.tuples(
     st.sampled_from([0, 20, 700]),

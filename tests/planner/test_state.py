@@ -6,6 +6,7 @@ import pytest
 from cacheplan import volatile
 from cacheplan.integrations.stores import MemoryStore
 from tests.fake_provider import filler
+from tests.messages import user
 from tests.planner.harness import (
     BOUND,
     Rig,
@@ -16,7 +17,6 @@ from tests.planner.harness import (
     marker_count,
     noted,
     thinking_in,
-    user,
     wire,
 )
 

@@ -8,6 +8,7 @@ import pytest
 from cacheplan import RequestTooLargeError, pinned
 from cacheplan.planner.edits import Editor
 from tests.fake_provider import Reply, filler
+from tests.messages import user
 from tests.planner.harness import (
     BOUND,
     COLD_SECONDS,
@@ -20,7 +21,6 @@ from tests.planner.harness import (
     noted,
     thinking_in,
     tool_round,
-    user,
     wire,
 )
 

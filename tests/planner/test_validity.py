@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.fake_provider import filler
+from tests.messages import unmarked, user
 from tests.planner.harness import (
     BOUND,
     COLD_SECONDS,
@@ -18,8 +19,6 @@ from tests.planner.harness import (
     text_part,
     thinking_in,
     tool_round,
-    unmarked,
-    user,
 )
 
 MARK = {"cache_control": {"type": "ephemeral"}}

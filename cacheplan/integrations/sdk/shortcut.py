@@ -11,7 +11,9 @@ from typing import Any
 
 import orjson
 
-HISTORY_KEYS = ("messages", "input")
+from cacheplan.providers.apis import DIALECTS
+
+HISTORY_KEYS = {dialect.history_key for dialect in DIALECTS.values()}
 _STRICT = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 
 

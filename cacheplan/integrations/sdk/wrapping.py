@@ -49,11 +49,11 @@ def wrap(
 
 def _clone(client: Any) -> Any:
     """Not by the SDK's `copy`, which cannot call a subclass's own constructor and loses its attributes."""
-    clone = copy(client)
+    clone, sdk = copy(client), sdk_of(client)
     for name, value in list(vars(clone).items()):
         if name in ("with_raw_response", "with_streaming_response"):  # made again on first use
             delattr(clone, name)
-        elif type(value).__module__.startswith(sdk_of(client)) and getattr(value, "_client", None) is client:
+        elif type(value).__module__.startswith(sdk) and getattr(value, "_client", None) is client:
             setattr(clone, name, type(value)(clone))  # a resource, such as `messages`
     return clone
 

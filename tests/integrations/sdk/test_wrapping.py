@@ -12,7 +12,8 @@ import cacheplan
 from cacheplan.errors import SettingsError
 from cacheplan.integrations.sdk.clients import host_of, tenant_of
 from tests.fake_provider import DONE, AnthropicAgent, ChatAgent, FakeProvider, Reply
-from tests.integrations.wrapping import Rig, run_until, unmarked
+from tests.integrations.wrapping import Rig, run_until
+from tests.messages import unmarked
 
 HELLO = {"model": "claude-sonnet-4-6", "max_tokens": 50, "messages": [{"role": "user", "content": "Hello"}]}
 GPT = {"model": "gpt-5.5", "messages": HELLO["messages"]}
