@@ -164,6 +164,7 @@ def many_blocks():
         ),
         (chat(1, tools=[tool("a")]), 9, chat(2, tools=[tool("a"), tool("b")]), "tools changed", "added b"),
         (chat(1, tools=[tool("a"), tool("b")]), 9, chat(2, tools=[tool("b"), tool("a")]), "tools changed", "order"),
+        (chat(1, tools=[tool("a")]), 9, chat(2, tools=[dict(reversed(tool("a").items()))]), "tools changed", "a"),
         (chat(1), 9, chat(2, tool_choice={"type": "any"}), "parameter changed", "tool_choice: unset"),
         (chat(1), 9, chat(2, model="claude-sonnet-4-5"), "parameter changed", "model: claude-sonnet-4-6"),
         (chat(1), 9, edited(), "history edited", "'Question' became 'Query'"),

@@ -80,12 +80,14 @@ def _keys(history: bytes, last_input: list[Block], reply: list[Block]) -> list[t
 def _sharing(request: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
     """An equal request that reuses the objects of the one before. Each repeats the history, which is then held once."""
 
+    def reused(new: Any, old: Any) -> Any:
+        # Equality ignores the order of keys, which can be the cause of a miss.
+        return old if repr(new) == repr(old) else new
+
     def shared(new: Any, old: Any) -> Any:
         if isinstance(new, list) and isinstance(old, list):
-            return [theirs if mine == theirs else mine for mine, theirs in zip(new, old, strict=False)] + new[
-                len(old) :
-            ]
-        return old if new == old else new
+            return [*map(reused, new, old), *new[len(old) :]]
+        return reused(new, old)
 
     return {key: shared(value, earlier.get(key)) for key, value in request.items()}
 
