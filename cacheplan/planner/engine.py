@@ -1,7 +1,4 @@
-"""Plans one call, stage by stage, and learns from its response. It yields effects and performs none.
-
-`Engine` goes from an API request to a plan. `plan_call`, below it, is the part that a replay shares.
-"""
+"""Goes from an API request to a plan, and learns from its response. It yields effects and performs none."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -13,48 +10,26 @@ from cachetools import LRUCache
 from cacheplan.cost_models.forecast import Hints
 from cacheplan.cost_models.models import Model
 from cacheplan.errors import MalformedRequestError, RequestTooLargeError, UnknownModelError
-from cacheplan.planner.call import CallContext, CallInProgress, Decision, Deployment, Recovery
+from cacheplan.planner.call import CallContext, Decision, Deployment, Recovery
 from cacheplan.planner.decide.compressible import cutting_is_cheaper
-from cacheplan.planner.decide.decision import CONTINUITY_NOTES, next_option
+from cacheplan.planner.decide.decision import CONTINUITY_NOTES
 from cacheplan.planner.decide.idle import next_idle_action, prepare_summary, record_ping
-from cacheplan.planner.decide.inputs import gather_inputs
-from cacheplan.planner.decide.markers import place_markers, stable_end
 from cacheplan.planner.decide.volatile import stays_in_place
-from cacheplan.planner.decide.window import (
-    SizeLimits,
-    fits,
-    learn_from_overflow,
-    least_size,
-    limits_of,
-    surely_too_large,
-    withdraw_edits,
-)
-from cacheplan.planner.edit.apply import shrink_new_results
-from cacheplan.planner.edit.carry_out import carry_out
-from cacheplan.planner.edit.fit import cut_oversized_results
 from cacheplan.planner.edit.reference import cut_to_question
-from cacheplan.planner.edit.thinking import drop_stale_thinking, record_thinking
 from cacheplan.planner.effects import Load, Routine, Save, read_only
 from cacheplan.planner.fallback_credit import as_refused
 from cacheplan.planner.log import PlanLog, SpecialistRun
 from cacheplan.planner.plan import Observation, Plan
 from cacheplan.planner.protocols import Fee, Send, Summarizer
 from cacheplan.planner.request.declarations import without_tags
-from cacheplan.planner.request.prompt import Prompt, PromptView
 from cacheplan.planner.request.reader import ParsedRequest, RequestReader
 from cacheplan.planner.request.writer import render
 from cacheplan.planner.settings import Settings
+from cacheplan.planner.stages import plan_call, preview_call
 from cacheplan.planner.state.conversation import (
-    back_off_after_failure,
-    continuity_of,
-    load_state,
-    next_step,
     save_observed,
-    save_state,
 )
-from cacheplan.planner.state.late_summaries import ready_summary
-from cacheplan.planner.state.records import Note, StoredState
-from cacheplan.planner.state.refetch import learn_from_last_edit
+from cacheplan.planner.state.records import Note
 from cacheplan.planner.state.stats import MINIMUM_MARGIN, AccountStats
 from cacheplan.planner.state.volatile_notes import save_note
 from cacheplan.providers.apis import dialect_for
@@ -137,7 +112,7 @@ class Engine:
                     plan.request = without_tags(plan.request)
                 return plan
             except (MalformedRequestError, RequestTooLargeError) as error:
-                if options.get("strict", True):
+                if _is_strict(options):
                     raise
                 notes.append(f"not planned: {error}")
                 _log.info("a request passes through unplanned (%s)", getattr(error, "place", "too large"))
@@ -159,20 +134,16 @@ class Engine:
         preview: bool,
     ) -> Routine[None]:
         """Reads the request, plans the call, and writes the request out again."""
-        dialect, log, strict = (
-            dialect_for(plan.api, options.get("host", "direct")),
-            plan.log,
-            options.get("strict", True),
-        )
-        region = options.get("region", "")
-        if not (model := self._plannable_model(request, dialect, region, context.now, log)):
+        dialect, log, strict = dialect_for(plan.api, options.get("host", "direct")), plan.log, _is_strict(options)
+        region, fields = options.get("region", ""), dialect.fields(request)
+        if not (model := self._plannable_model(request, fields, dialect, region, context.now, log)):
             return
 
         def read_for(body: Json, model_name: str) -> Routine[ParsedRequest]:
             other = model_for(dialect.fields(body), dialect, region, self.settings.models, context.now, model_name)
             return reader.read(body, dialect, other, plan.tenant, context.now, log)
 
-        if dialect.repeats_refused(dialect.fields(request)):
+        if dialect.repeats_refused(fields):
             if same := (yield from as_refused(request, dialect, read_for)):
                 plan.request = same
                 log.notes.append("sent as the refused request was, which its fallback credit requires")
@@ -193,7 +164,7 @@ class Engine:
         prompt.compacts &= self._summarizer is None
         context = context._replace(
             plain_caching=context.plain_caching or not model.priced,
-            may_mark=bool(prompt.callers_marks) or not dialect.caches_only_at_markers(dialect.fields(request)),
+            may_mark=bool(prompt.callers_marks) or not dialect.caches_only_at_markers(fields),
             deployment=None if strict else Deployment(plan.tenant, self._has_store, source.new_turns),
         )
 
@@ -211,15 +182,17 @@ class Engine:
         if self.settings.idle_budget_usd:
             yield Save(f"latest:{decision.step.conversation}", Note(decision.step.exact))
 
-    def _plannable_model(self, request: Json, dialect: Dialect, region: str, now: float, log: PlanLog) -> Model | None:
+    def _plannable_model(
+        self, request: Json, fields: Mapping[str, Any], dialect: Dialect, region: str, now: float, log: PlanLog
+    ) -> Model | None:
         """None, with a note, for a request that passes through."""
-        if held := dialect.held_by_server(dialect.fields(request)):
+        if held := dialect.held_by_server(fields):
             log.notes.append(f"the history is held on the server (`{held}`), so it is left alone")
             return None
         if not (name := dialect.model_name(request)):
             raise MalformedRequestError("model", "expected the name of a model")
         try:
-            model = model_for(dialect.fields(request), dialect, region, self.settings.models, now)
+            model = model_for(fields, dialect, region, self.settings.models, now)
         except UnknownModelError as error:
             dialect.split(request)
             self._warn_once(f"{error} Until then its requests pass through unchanged.")
@@ -250,7 +223,7 @@ class Engine:
             monitored=self._monitored and not cautious,
             recovery=options.get("recovery", ""),
             overflow=options.get("overflow") or Overflow(),
-            resends=options.get("resends", not options.get("strict", True)),
+            resends=options.get("resends", not _is_strict(options)),
             plain_caching=cautious,
         )
 
@@ -310,6 +283,10 @@ def superseded(plan: Plan) -> Routine[bool]:
     return latest is None or latest.text != plan.decision.step.exact
 
 
+def _is_strict(options: CallOptions) -> bool:
+    return options.get("strict", True)
+
+
 def _written(source: ParsedRequest, decision: Decision) -> Json:
     view, model = decision.view, source.prompt.model
     if decision.unmarked and not (
@@ -320,116 +297,3 @@ def _written(source: ParsedRequest, decision: Decision) -> Json:
     if not decision.unmarked and view.size >= MINIMUM_MARGIN * model.cache.min_tokens:
         source.dialect.finish(request, model)
     return request
-
-
-def plan_call(prompt: Prompt, context: CallContext, log: PlanLog) -> Routine[Decision]:
-    """Loads the conversation's state, decides, edits, places the markers and saves the state."""
-    stored = yield from load_state(prompt)
-    decision = yield from _decide_and_edit(prompt, context, stored, log)
-    if theirs := (yield from save_state(decision, stored, context.settings.state_ttl_seconds)):
-        log.notes.append("another worker planned this request first, so its edits are used")
-        key, decision = decision.key, (yield from _decide_and_edit(prompt, context, theirs, log))
-        decision.key = key
-    return decision
-
-
-def preview_call(prompt: Prompt, context: CallContext, log: PlanLog) -> Routine[Decision]:
-    """The decision that `plan_call` would make, with no new edit carried out."""
-    call = yield from _resume(prompt, context, (yield from load_state(prompt)), log)
-    room, hopeless = _check_size(call)
-    decision = yield from _decide(call, room, hopeless)
-    option = next_option(decision.options, decision.inputs, (), log, call.model_stats.summaries_come_late)
-    if option and not call.view.too_much_media:
-        decision.chosen = option
-    elif hopeless:
-        yield from carry_out(call, decision, room, hopeless)
-    else:
-        decision.chosen = next((one for one in decision.options if one.edit.action == "preserve"), decision.chosen)
-        log.notes.append("the request does not fit; planning it will force an edit")
-    _finish(call, decision, call.view)
-    return decision
-
-
-def _decide_and_edit(prompt: Prompt, context: CallContext, stored: StoredState, log: PlanLog) -> Routine[Decision]:
-    call = yield from _resume(prompt, context, stored, log)
-    before, history = call.view, prompt.history
-    shrinks = prompt.queries or history.referents or context.settings.shrink_on_entry
-    if shrinks and history.turns and prompt.editable and not stored.same_request:
-        call.view = yield from shrink_new_results(call.view, log)
-    room, hopeless = _check_size(call)
-    if call.view.size > room.limit and not hopeless:
-        call.view = yield from cut_oversized_results(call.view, room, log)
-    if call.view is not before:
-        call.step.action = "compress"
-    decision = yield from _decide(call, room, hopeless)
-    if decision.chosen.edit.action != "preserve" or not fits(call.view, room.limit):
-        yield from carry_out(call, decision, room, hopeless)
-    _finish(call, decision, before)
-    return decision
-
-
-def _resume(prompt: Prompt, context: CallContext, stored: StoredState, log: PlanLog) -> Routine[CallInProgress]:
-    """The call as the conversation's state leaves it: with the edits in force, and the thinking that is still valid."""
-    continuity = continuity_of(prompt, context, stored)
-    step, last = next_step(prompt, context, stored), stored.step
-    repeats = bool(last and stored.same_request and last.parameters == step.parameters and not context.recovery)
-    view = PromptView(prompt, stored.layout, step.thinking_from, step.scale)
-    call = CallInProgress(context, log, stored, step, view, context.stats.of(prompt.model), repeats, continuity)
-    log.call = step.pace.calls
-    log.local_only |= log.call < step.specialists_from_call
-    if continuity != "found":
-        log.notes.append(CONTINUITY_NOTES[continuity])
-    if last and last.layout and not stored.layout.id:
-        log.notes.append("the earlier edits are lost or no longer match the history; planned afresh")
-    if stored.layout.id or context.recovery == "edits":
-        withdraw_edits(call)
-    if _has_thinking_to_guard(prompt):
-        yield from drop_stale_thinking(call)
-    if (call.view.layout.id or context.monitored) and not stored.same_request:
-        yield from learn_from_last_edit(call)
-    if context.recovery == "size":
-        learn_from_overflow(call.view, context.overflow, step, context.now)
-    if step.media_limits:
-        prompt.media_limits = prompt.media_limits._replace(**step.media_limits)
-    return call
-
-
-def _check_size(call: CallInProgress) -> tuple[SizeLimits, bool]:
-    """The limits, and whether no edit could bring the request within them."""
-    view, room = call.view, limits_of(call, call.view)
-    call.log.refused = room.refused or surely_too_large(view, room)
-    return room, not fits(view, room.limit) and (not view.prompt.editable or least_size(view) > room.limit)
-
-
-def _decide(call: CallInProgress, room: SizeLimits, hopeless: bool) -> Routine[Decision]:
-    """Prices the options. The cheapest is chosen, until carrying it out says otherwise."""
-    view, step, stored, context, settings = call.view, call.step, call.stored, call.context, call.context.settings
-    end = stable_end(view.prompt, step, stored.step)
-    if view.prompt.model.cache.kind != "automatic":
-        call.shared = context.stats.reuse.learn(view, end, step, stored)
-    may_be_ready = settings.background_summaries or settings.idle_budget_usd or step.preparing_since
-    inputs = gather_inputs(call, end, room.limit, hopeless, (yield from ready_summary(call)) if may_be_ready else None)
-    options = context.policy.options(inputs)
-    return Decision(
-        view, step, call.log, inputs, options, options[0], end, previous=stored.step, retry=stored.same_request
-    )
-
-
-def _finish(call: CallInProgress, decision: Decision, before: PromptView) -> None:
-    """Writes what was done into the step, and places the markers. `before` is the view without this call's edits."""
-    step, last, log = call.step, call.stored.step, call.log
-    if decision.chosen.edit.action != "preserve":
-        step.action, step.preparing_since = decision.chosen.edit.action, 0
-    if log.summary_pending:
-        step.preparing_since = log.call
-    step.layout = decision.view.layout.id
-    back_off_after_failure(step, log)
-    if _has_thinking_to_guard(before.prompt):
-        record_thinking(decision, before)
-    if last and (step.layout, step.thinking_from) != (last.layout, last.thinking_from):
-        step.replies = ()
-    place_markers(call, decision, edited=decision.view is not before)
-
-
-def _has_thinking_to_guard(prompt: Prompt) -> bool:
-    return prompt.model.binds_thinking or prompt.history.sums[-1].thinking > 0

@@ -1,3 +1,5 @@
+import contextvars
+import ctypes
 import multiprocessing
 import socket
 import sqlite3
@@ -13,6 +15,7 @@ import redis
 
 from cacheplan.errors import SettingsError
 from cacheplan.integrations.stores import MemoryStore, RedisStore, SQLiteStore, open_store
+from cacheplan.integrations.stores.timed import STORE_SECONDS, TimedStore
 from tests.redis_server import redis_server  # noqa: F401
 
 HOUR = 3600
@@ -215,3 +218,15 @@ def test_a_bad_url_is_refused_without_being_quoted(url):
 def test_redis_is_imported_only_when_used():
     code = "import sys, cacheplan.integrations.stores; print('redis' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_a_pause_of_this_process_is_not_blamed_on_the_store():
+    class PausingStore(MemoryStore):
+        def get(self, tenant, keys):
+            ctypes.PyDLL(None).usleep(600_000)  # holds the interpreter's lock, as a garbage collection does
+            time.sleep(0.01)
+            return super().get(tenant, keys)
+
+    context = contextvars.copy_context()
+    context.run(STORE_SECONDS.set, 0.4)
+    assert context.run(TimedStore(PausingStore()).get, "tenant", ["key"]) == [None]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -15,6 +16,7 @@ from cacheplan.threads import start_daemon
 STORE_SECONDS: ContextVar[float] = ContextVar("cacheplan_store_seconds", default=2.0)
 """How long the next operation may take."""
 _MOST_THREADS, _IDLE_SECONDS, _STUCK_SECONDS = 64, 10.0, 10.0
+_WAITS = 8
 
 
 class TimedStore(ForkSafe):
@@ -59,12 +61,16 @@ class TimedStore(ForkSafe):
                 self._threads, self._idle = self._threads + 1, self._idle + 1
             self._idle -= 1
             self._queue.put((future, partial(copy_context().run, operation, *arguments)))
-        try:
-            return future.result(seconds)
-        except TimeoutError:
-            future.cancel()
-            self._stuck, self._stuck_until = future, time.monotonic() + _STUCK_SECONDS
-            raise
+        # In several waits, so that a pause of this process, as for garbage collection, is not blamed on the store.
+        for _ in range(_WAITS):
+            with suppress(TimeoutError):
+                future.exception(seconds / _WAITS)
+                break
+        if future.done():
+            return future.result()
+        future.cancel()
+        self._stuck, self._stuck_until = future, time.monotonic() + _STUCK_SECONDS
+        raise TimeoutError
 
     def _serve(self) -> None:
         while True:

@@ -254,6 +254,11 @@ class PromptView:
         position = bisect_right(history.ends, history.ends[-1] - keep_tokens / self.scale) - 1
         return history.cut_before(position)
 
+    def replacements(self) -> Iterator[tuple[Block, str]]:
+        """Each block that a stub replaces, with the stub's text."""
+        blocks = self.prompt.history.blocks
+        return ((blocks[index], text) for index, (text, _) in self.layout.stubs.items() if text)
+
     def sent_blocks(self, start: int, end: int) -> Iterator[Block]:
         """The blocks of a range after the summary, with stubs in place of what they replace and without thinking."""
         for index, block in enumerate(self.prompt.history.blocks[start:end], start):

@@ -5,6 +5,7 @@ or drops the tail. When a sibling has that key, it is filed under its whole requ
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cacheplan.cost_models.forecast import Pace
@@ -115,23 +116,20 @@ def next_step(prompt: Prompt, context: CallContext, stored: StoredState) -> Step
         return again
 
     exact = exact_key(prompt, end)
-    tail = tuple([digest[:8] for digest in history.chain[-_TAIL_REMEMBERED:]])
+    step_of = partial(
+        Step,
+        exact=exact,
+        at=now,
+        end=end,
+        tail=tuple([digest[:8] for digest in history.chain[-_TAIL_REMEMBERED:]]),
+        head=head.digests,
+        parameters=head.parameters,
+        scope=head.scope,
+        scale=scale,
+    )
     if last is None:
         forecaster.end_idle(now)
-        conversation, pace = short_hash(exact, str(now)), Pace(len(history.turns) + 1)
-        return Step(
-            exact,
-            conversation,
-            now,
-            end,
-            tail,
-            head.digests,
-            head.parameters,
-            pace,
-            scale,
-            scope=head.scope,
-            opening=True,
-        )
+        return step_of(conversation=short_hash(exact, str(now)), pace=Pace(len(history.turns) + 1), opening=True)
 
     since = min(last.end, end)
     person = history.sums[end].copied > history.sums[since].copied and not any(
@@ -150,21 +148,13 @@ def next_step(prompt: Prompt, context: CallContext, stored: StoredState) -> Step
         others = [(scope, use) for scope, use in earlier_heads.items() if scope != last.scope][1 - _HEADS_REMEMBERED :]
         latest = EarlierHead(last.at, last.marks[-1] if last.marks else None, last.call_kind)
         earlier_heads = dict([*others, (last.scope, latest)])
-    return Step(
-        exact,
-        last.conversation,
-        now,
-        end,
-        tail,
-        head.digests,
-        head.parameters,
-        pace,
-        scale,
-        measured,
+    return step_of(
+        conversation=last.conversation,
+        pace=pace,
+        measured=measured,
         **refused,
         thinking_from=last.thinking_from,
         noted_from=last.noted_from,
-        scope=head.scope,
         earlier_heads=earlier_heads,
         restless=0 if head.digests == last.head or head.scope in earlier_heads else last.restless + 1,
         throwaway=0 if stored.intact else _throwaway_blocks(prompt, last),

@@ -15,13 +15,13 @@ from cacheplan.planner.decide.decision import LeastExpectedCost, Policy
 from cacheplan.planner.decide.horizon import summary_cost
 from cacheplan.planner.decide.idle import IdleAction, next_idle_action, prepare_summary, record_ping
 from cacheplan.planner.effects import Compress, Effect, Forget, Load, Routine, Save, Summarize, T
-from cacheplan.planner.engine import plan_call
 from cacheplan.planner.log import PlanLog
 from cacheplan.planner.protocols import Compressed, CompressJob, Fee, Summary
 from cacheplan.planner.request.estimates import SizeEstimates
 from cacheplan.planner.request.history import History
 from cacheplan.planner.request.prompt import Head, Prompt, PromptView
 from cacheplan.planner.settings import Settings
+from cacheplan.planner.stages import plan_call
 from cacheplan.planner.state.records import Record
 from cacheplan.planner.state.stats import AccountStats
 from cacheplan.providers.blocks import Block, Kind
