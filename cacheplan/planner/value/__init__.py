@@ -1,0 +1,1 @@
+"""Estimates which old content will be needed again, and picks what an edit keeps."""

@@ -1,0 +1,94 @@
+"""Judges whether a prompt still meets a recorded agent's needs, and gives back what it has lost.
+
+Only the text that would be sent is looked at. In a shortened block or a summary, a fact counts where it stands with
+what gives it meaning: its whole line, its sentence, or its key. A path needs nothing beside it.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from cacheplan.planner.request.prompt import PromptView
+from cacheplan.providers.blocks import Block
+from cacheplan.simulations.replay.needs import Fact, Need, readable, without_prefixes
+
+_LONGEST_LINE = 300
+_KEY = re.compile(r'"[^"\\\n]{1,80}": ?')
+_END_OF_SENTENCE = re.compile(r"(?<=[.!?])\s+|\\n|(?<=。)")
+_OCCURRENCES_TRIED = 50
+
+
+class Miss(NamedTuple):
+    """A need that the prompt no longer met, and the logged blocks that the agent would have to fetch again."""
+
+    need: Need
+    sources: list[int]
+
+
+class LoggedBlocks:
+    """A log's blocks so far, and where each stands in the replayed history, which also holds what was fetched again."""
+
+    def __init__(self) -> None:
+        self.blocks: list[Block] = []
+        self._places: list[list[int]] = []
+
+    def extend(self, blocks: Sequence[Block], start: int) -> None:
+        self.blocks += blocks
+        self._places += ([place] for place in range(start, start + len(blocks)))
+
+    def rewind(self, logged: int, replayed: int) -> None:
+        del self.blocks[logged:]
+        self._places = [[place for place in places if place < replayed] for places in self._places[:logged]]
+
+    def returned(self, source: int, place: int) -> Block:
+        """A copy of a logged block's text, as the result that stands at `place`."""
+        self._places[source].append(place)
+        return replace(self.blocks[source], text=readable(self.blocks[source]))
+
+    def misses(self, needs: Iterable[Need], view: PromptView) -> Iterator[Miss]:
+        """What one miss brings back meets the same call's other needs."""
+        fetched: set[int] = set()
+        for need in needs:
+            sources = []
+            for fact in need.facts:
+                if fetched.isdisjoint(holders := fact.holders) and not self._is_sent(fact, need.is_edit, view):
+                    fetched.add(holders[-1])
+                    sources.append(holders[-1])
+            if sources:
+                yield Miss(need, sources)
+
+    def _is_sent(self, fact: Fact, is_line: bool, view: PromptView) -> bool:
+        holders, hides = fact.holders[::-1], view.layout.hides
+        if any(not hides(place) for holder in holders for place in self._places[holder]):
+            return True
+        summary = view.summary
+        for holder in holders:
+            for shown in (summary, *map(view.left_of, self._places[holder])):
+                if fact.text in shown and (is_line or stands_whole(fact.text, readable(self.blocks[holder]), shown)):
+                    return True
+        return False
+
+
+def stands_whole(fact: str, original: str, shown: str) -> bool:
+    """Whether `shown` has the fact as `original` had it somewhere."""
+    if "/" in fact and fact in shown:
+        return True
+    keys = {_key_of(line, at) for line, at in _occurrences(fact, shown)} - {""}
+    for line, at in _occurrences(fact, original):
+        whole = _END_OF_SENTENCE.split(line) if len(line) > _LONGEST_LINE else [without_prefixes(line)]
+        if _key_of(line, at) in keys or any(fact in piece and piece.strip() in shown for piece in whole):
+            return True
+    return False
+
+
+def _occurrences(fact: str, text: str) -> Iterator[tuple[str, int]]:
+    """The line of each, and its place in that line."""
+    for found in islice(re.finditer(re.escape(fact), text), _OCCURRENCES_TRIED):
+        start, end = text.rfind("\n", 0, found.start()) + 1, text.find("\n", found.end())
+        yield text[start : end if end >= 0 else None], found.start() - start
+
+
+def _key_of(line: str, at: int) -> str:
+    return ["", *_KEY.findall(line, max(at - _LONGEST_LINE, 0), at)][-1]
