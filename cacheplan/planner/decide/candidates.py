@@ -38,6 +38,8 @@ class Edit(NamedTuple):
     seconds: float = 0.0
     copied: tuple[int, ...] | None = None
     """What a summary keeps verbatim, where that is not all the user's messages and pinned content."""
+    only: frozenset[int] | None = None
+    """On the `blank` route: clear exactly these blocks, wherever they stand after the summary's cut."""
 
     @property
     def is_paid_summary(self) -> bool:

@@ -46,6 +46,7 @@ def _compress(edit: Edit, view: PromptView, log: PlanLog) -> Routine[PromptView]
         worth = [i for i in indexes if history.sums[i + 1].gain > history.sums[i].gain and i not in spared]
         stubs = yield from shorten(view, {i: history.stub_tokens(history.blocks[i].tokens) for i in worth}, "old", log)
     else:
+        indexes = indexes if edit.only is None else sorted(edit.only)
         stubs = {i: ("[cleared]", max(history.blocks[i].tokens - PLACEHOLDER_TOKENS, 0)) for i in indexes}
     record = batch(view, edit.cut, log, sum(saved for _, saved in stubs.values()))
     return with_stubs(view, stubs, edit.cut, **record)
