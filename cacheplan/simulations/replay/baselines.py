@@ -4,7 +4,8 @@ All get the planner's floor, summary size and cache markers. Their summaries do 
 is made to pay for a summary that would remove next to nothing. All summarize when the window forces it.
 """
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from itertools import islice
@@ -14,11 +15,11 @@ from typing import ClassVar
 from cacheplan.cost_models.models import CacheRules, Usage
 from cacheplan.errors import SettingsError
 from cacheplan.planner.call import Decision
-from cacheplan.planner.decide.candidates import Edit, Route
+from cacheplan.planner.decide.candidates import PLACEHOLDER_TOKENS, Edit, Route
 from cacheplan.planner.decide.decision import DecisionInput, LeastExpectedCost, Option, Policy, preserving
 from cacheplan.planner.decide.horizon import Lifetime
 from cacheplan.planner.decide.idle import IdleAction
-from cacheplan.providers.blocks import Kind
+from cacheplan.providers.blocks import Block, Kind
 
 MIN_REMOVED_TOKENS = 2000
 CLAUDE_CODE_RESERVE_TOKENS = 33_000
@@ -98,9 +99,7 @@ class ScaleDownMiddleware(CacheOnly):
 
     def edit(self, inputs: DecisionInput) -> Edit | None:
         history = inputs.candidates.view.prompt.history
-        kinds = ((i, history.blocks[i].kind) for i in range(len(history.blocks) - 1, 0, -1))
-        starts = (i for i, kind in kinds if not (kind.from_model and history.blocks[i - 1].kind.from_model))
-        cut = history.cut_before(next(islice(starts, 19, None), 0))
+        cut = history.cut_before(next(islice(_message_starts(history.blocks), 19, None), 0))
         return self.summary(inputs, cut) if inputs.size - inputs.head >= 4000 else None
 
 
@@ -268,6 +267,47 @@ class Headroom(CacheOnly):
         return edit if pays else None
 
 
+@dataclass
+class CtxSlim(CacheOnly):
+    """ctx-slim's rule: clears each tool result that repays, by itself, the rewrite of all that follows it.
+
+    The defaults are its `balanced` preset. It is told the model's real prices, and what it clears stays cleared.
+    """
+
+    payback_calls: float = 12
+    kept_messages: int = 2
+    """Its `aggressive` preset has 40 and 1, and `cache-preserving` 4 and 4."""
+    keeps_floor: bool = True
+    """The results that repay soonest are the latest, so the floor forbids most of what this rule would do."""
+    spared: ClassVar[re.Pattern[str]] = re.compile("error|exception|traceback", re.IGNORECASE)
+
+    def edit(self, inputs: DecisionInput) -> Edit | None:
+        view = inputs.candidates.view
+        blocks = view.prompt.history.blocks
+        chosen = frozenset(self._repaying(inputs))
+        if not chosen:
+            return None
+        removed = sum(blocks[i].tokens - PLACEHOLDER_TOKENS for i in chosen) * view.scale
+        cut, lost = max(chosen) + 1, removed * inputs.settings.unrepeatable_loss
+        return Edit("compress", inputs.size - removed, view.tokens(min(chosen)), cut, "blank", lost, only=chosen)
+
+    def _repaying(self, inputs: DecisionInput) -> Iterator[int]:
+        view, prices = inputs.candidates.view, inputs.model.prices.at(inputs.size)
+        history, blocks = view.prompt.history, view.prompt.history.blocks
+        write = prices.write_long if self.lifetime(inputs) == Lifetime.LONG else prices.write_short
+        end = next(islice(_message_starts(blocks), self.kept_messages - 1, None), 0)
+        for i in range(
+            max(view.layout.cut, view.anchor), min(end, inputs.candidates.floor) if self.keeps_floor else end
+        ):
+            block = blocks[i]
+            if block.kind != Kind.RESULT or block.tokens <= PLACEHOLDER_TOKENS or i in view.layout.stubs:
+                continue
+            own, onward = block.tokens * view.scale, inputs.size - view.tokens(i)
+            repays = write * (onward - own) - prices.read * onward <= self.payback_calls * prices.read * own
+            if repays and not history.is_copied(i) and not self.spared.search(block.text):
+                yield i
+
+
 class PiKeepAlive(Pi):
     """Pi, with pings that keep the cache warm during a pause."""
 
@@ -298,6 +338,12 @@ class ClaudeCodeIdle(ClaudeCode):
         return IdleAction("summarize", renewed_at + 54 * 60, 0.0, 0.0) if decision.view.size >= 200_000 else None
 
 
+def _message_starts(blocks: Sequence[Block]) -> Iterator[int]:
+    """Latest first. A reply is one message, and so is each result."""
+    later = range(len(blocks) - 1, 0, -1)
+    return (i for i in later if not (blocks[i].kind.from_model and blocks[i - 1].kind.from_model))
+
+
 def _lifetime_seconds(rules: CacheRules, long: bool) -> float:
     """A best-effort cache is documented to last at least five minutes."""
     return rules.long_seconds if long else max(rules.short_seconds, 300)
@@ -312,6 +358,7 @@ PEERS: dict[str, type[CacheOnly]] = {
     "sol-pi": SolPi,
     "bash-agent": BashAgent,
     "headroom": Headroom,
+    "ctx-slim": CtxSlim,
     "provider-compaction": ProviderCompaction,
 }
 IDLE_PEERS: dict[str, type[CacheOnly]] = {"pi-keep-alive": PiKeepAlive, "claude-code-idle": ClaudeCodeIdle}

@@ -1,5 +1,6 @@
 import pickle
 from math import inf
+from random import Random
 
 import pytest
 from langchain.agents.middleware import ContextEditingMiddleware, ModelRequest, SummarizationMiddleware
@@ -8,6 +9,7 @@ from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, Tool
 
 from cacheplan.errors import SettingsError
 from cacheplan.planner.settings import Settings
+from cacheplan.providers.blocks import Kind, text_block
 from cacheplan.simulations.replay.baselines import POLICIES, policy_named
 from tests.simulations.conversations import actions, conversation, run, uneven
 
@@ -98,6 +100,46 @@ def test_claude_code_compacts_a_large_idle_context_while_it_is_warm():
     result = run(trace, policy_named("claude-code-idle"), settings=Settings(idle_budget_usd=1))
     assert actions(result) == {3: "summarize"}
     assert result.specialists_usd == pytest.approx((230_000 * 0.3 + 80 * 3 + 3000 * 15) / 1e6)
+
+
+def test_ctx_slim_clears_a_large_result_behind_the_floor_and_leaves_its_neighbours():
+    trace = conversation([100, 3000, 60_000, 11_000, 11_000, 100])
+    result = run(trace, policy_named("ctx-slim"), loss=Settings(loss="none").least_loss)
+    assert actions(result) == {4: "compress"} and result.removed_tokens == 60_000 - 5
+    assert first_edit(trace, "ctx-slim", keeps_floor=False) == 3
+
+
+@pytest.mark.parametrize("long", [False, True])
+@pytest.mark.parametrize(
+    ("preset", "payback", "kept"), [("balanced", 12, 2), ("aggressive", 40, 1), ("cache-preserving", 4, 4)]
+)
+def test_ctx_slim_clears_the_same_results_as_the_package_on_every_call(preset, payback, kept, long):
+    slim = pytest.importorskip("context_slim", reason="ctx-slim comes with the `benchmark` extra")
+    count, random = slim.cache.prefix.message_tokens, Random(1)
+    texts = [
+        random.choice(["", "", "", "An Error. "]) + "word " * int(300 * 1.9 ** random.uniform(0, 7)) for _ in range(60)
+    ]
+    trace, messages, theirs, ours = conversation([1] * len(texts), head=0), [], [], []
+    for number, (call, text) in enumerate(zip(trace.calls, texts, strict=True)):
+        messages.append({"role": "tool" if number else "user", "content": text})
+        kind = Kind.RESULT if number else Kind.USER
+        call.added[0] = text_block(kind, text, count(messages[-1]), call_id=call.added[0].call_id)
+        plan = slim.plan(messages, model="anthropic/claude-opus-5", preset=preset, ttl=3600 if long else 300)
+        theirs.append({verdict.candidate.index for verdict in plan.approved})
+        for index in theirs[-1]:  # with a placeholder of our size, so that close calls fall the same way
+            messages[index] = {"role": "user", "content": "word " * 4}
+        messages.append({"role": "assistant", "content": ""})
+
+    class Watched:
+        policy = policy_named("ctx-slim", long, payback_calls=payback, kept_messages=kept, keeps_floor=False)()
+
+        def options(self, inputs):
+            options = self.policy.options(inputs)
+            ours.append(options[0].edit.only or set())
+            return options
+
+    run(trace, Watched, loss=Settings(loss="none").least_loss)
+    assert ours == theirs and any(theirs)
 
 
 class TestAgainstLangChain:
