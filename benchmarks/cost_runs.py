@@ -1,7 +1,7 @@
 """The replays behind the cost benchmark: what is run, on which conversations, and where results are kept."""
 
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import NamedTuple
@@ -9,22 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.hindsight import hindsight
+from benchmarks.trace_sets import ONE_SHOTS, application
 from benchmarks.two_thresholds import TwoThresholds, sweep_two_thresholds
 from cacheplan.cost_models.catalog import find_model
 from cacheplan.cost_models.loss import HARSH
 from cacheplan.planner.settings import Settings
 from cacheplan.simulations.parallel import WorkerPool
-from cacheplan.simulations.readers import read_traces
-from cacheplan.simulations.readers.repeats import without_repeats
 from cacheplan.simulations.replay.baselines import PEERS, policy_named
 from cacheplan.simulations.replay.replayer import Scenario, replay
 from cacheplan.simulations.replay.sizes import Array, sizes_of
-from cacheplan.simulations.trace import Trace
-from cacheplan.simulations.workloads import Workload, generate
 
-INTERACTIVE = ("entire-cli-claude-code", "entire-gitsync-claude-code", "claude-code-log", "entire-gitsync-codex")
-BATCH = ("mini-swe-agent-gemini", "tau-bench-airline")
-ONE_SHOTS = ("one-shots",)
 IDLE_BUDGET_USD = 2.0
 
 COST, EDITS, FACTS_NEEDED, FACTS_KEPT = range(4)
@@ -90,16 +84,6 @@ class Runner:
         jobs = [(folder, model, run) for run in runs for folder in folders if (folder, model, run) not in self._done]
         self._done.update(zip(jobs, self._workers.map(self._job, jobs), strict=True))
         return {run: np.concatenate([self._done[folder, model, run] for folder in folders]) for run in runs}
-
-
-@cache
-def application(folder: Path) -> list[Trace]:
-    """A folder's conversations in time order, with each call once."""
-    if folder.name in ONE_SHOTS:
-        return generate(Workload(conversations=200, calls=1, growth_tokens=8000, head_tokens=0))
-    seen: set = set()
-    traces = sorted((trace for trace in read_traces(folder) if trace.calls), key=lambda trace: trace.calls[0].started)
-    return [new for trace in traces if (new := without_repeats(trace, seen)).calls]
 
 
 def _kept_or_run(traces: Path, kept: Path | None, job: tuple[str, str, Run]) -> Array:

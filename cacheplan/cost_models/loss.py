@@ -5,6 +5,7 @@ from typing import NamedTuple
 from cacheplan.cost_models.models import Amount, PriceList, Usage
 
 EXTRA_CALL_OUTPUT_TOKENS = 300
+_CONTEXT_TOKENS, _REFETCHED_TOKENS, _CALLS_THAT_READ_IT = 60_000, 2000, 20
 
 
 class Loss(NamedTuple):
@@ -26,8 +27,10 @@ HARSH = Loss(0.25, 0.27)
 SCENARIOS = {"none": Loss(0.0, 0.0), "standard": STANDARD, "harsh": HARSH}
 
 
-def loss_at(refetched_share: float) -> Loss:
-    """The loss on the line through the scenarios. Re-fetches can be seen; the calls they took have to be inferred."""
-    low, high = (SCENARIOS["none"], STANDARD) if refetched_share < STANDARD.refetched_share else (STANDARD, HARSH)
-    along = (refetched_share - low.refetched_share) / (high.refetched_share - low.refetched_share)
-    return Loss(refetched_share, low.extra_calls_per_1k + along * (high.extra_calls_per_1k - low.extra_calls_per_1k))
+def refetch_cost(prices: PriceList) -> float:
+    """Of one typical miss: a call that reads the context, and a result that is written once and read from then on."""
+    later_reads = _REFETCHED_TOKENS * _CALLS_THAT_READ_IT
+    return float(
+        prices.cost(Usage(_REFETCHED_TOKENS, _CONTEXT_TOKENS, 0, 0, EXTRA_CALL_OUTPUT_TOKENS))
+        + later_reads * prices.base.read
+    )

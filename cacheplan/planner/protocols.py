@@ -30,6 +30,10 @@ class Excerpt:
     """In tokens of `estimate_tokens`."""
     tool: str = ""
     arguments: str = ""
+    question: str = ""
+    """For `old`: what the user had last asked when the call was made."""
+    keep: Sequence[tuple[int, int]] = ()
+    """For `old`: where the passages start and end that the planner wants kept. It adds any that the answer lacks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +47,6 @@ class CompressJob:
     question: str = ""
     must_fit: bool = False
     """The window forces this job, so even file contents are cut to `max_tokens`."""
-    kept: Sequence[str] = ()
-    """For `old`: earlier texts that stay in the prompt, whose content the result need not repeat."""
 
 
 class Compressed(NamedTuple):

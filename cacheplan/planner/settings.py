@@ -20,11 +20,11 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    keep_tokens: NonNegativeInt = 20_000
+    keep_tokens: NonNegativeInt = 12_000
     """The latest tokens stay verbatim, unless the request could not otherwise fit."""
     summary_tokens: Annotated[int, Field(ge=100)] = 3000
-    stub_share: Annotated[float, Field(ge=0, le=0.5)] = 0.07
-    """How much of an old tool result its stub may keep."""
+    stub_share: Annotated[float, Field(ge=0, le=0.5)] = 0.03
+    """How much of an old tool result its stub keeps at least, if the passages that are worth keeping come to less."""
     pinned_tools: frozenset[str] = frozenset({"Skill", "skill", "load_skill", "activate_skill"})
     """Their results are instructions, and stay verbatim."""
     repeatable_tools: re.Pattern[str] = re.compile(r"(?i)^(read|view|grep|glob|ls$|list|find|search|recall)")
@@ -36,6 +36,8 @@ class Settings(BaseModel):
     """A scenario, or (share fetched again, extra calls per 1,000 tokens removed). Observed re-fetches raise it."""
     unrepeatable_loss: Annotated[float, Field(ge=1)] = 1.25
     """Multiplies the loss of removing what cannot be fetched again."""
+    miss_price: NonNegativeFloat = 3.0
+    """What it counts to remove something that is then needed, as a multiple of the cost of fetching it again."""
     summary_price_usd: NonNegativeFloat = 0.01
     """Charged for each generation of summary: once for the first, twice for the second."""
     wait_price_usd: NonNegativeFloat = 0.0005

@@ -120,6 +120,8 @@ def _decide(call: CallInProgress, room: SizeLimits, hopeless: bool) -> Routine[D
     may_be_ready = settings.background_summaries or settings.idle_budget_usd or step.preparing_since
     inputs = gather_inputs(call, end, room.limit, hopeless, (yield from ready_summary(call)) if may_be_ready else None)
     options = context.policy.options(inputs)
+    if inputs.candidates.appraisal:
+        step.appraised_on = step.pace.calls
     return Decision(
         view, step, call.log, inputs, options, options[0], end, previous=stored.step, retry=stored.same_request
     )

@@ -5,7 +5,7 @@ from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.specialists.file_contents import shows_file_contents
 from cacheplan.specialists.lossless import shrink
 from cacheplan.specialists.relevant import select
-from cacheplan.specialists.stubs import stubs
+from cacheplan.specialists.stubs import stub
 
 
 class LocalCompressor:
@@ -15,7 +15,7 @@ class LocalCompressor:
 
     def compress(self, job: CompressJob) -> Compressed:
         if job.mode == "old":
-            return Compressed(stubs(job.excerpts, job.kept))
+            return Compressed([stub(excerpt) for excerpt in job.excerpts])
         return Compressed([_shorten(excerpt, job) for excerpt in job.excerpts])
 
     async def acompress(self, job: CompressJob) -> Compressed:

@@ -1,37 +1,43 @@
-"""Shrinks old tool results to what a later call is most likely to need."""
-
-from collections.abc import Sequence
-from math import sqrt
-from operator import mul
+"""Shortens an old tool result to whole passages: those that the planner wants, then those that say what it was."""
 
 from cacheplan.planner.protocols import Excerpt
+from cacheplan.planner.value.file_contents import shows_file_contents
+from cacheplan.planner.value.passages import GAP_TOKENS, bounds_of, excerpt, passages_of
 from cacheplan.providers.tokens import estimate_tokens
-from cacheplan.specialists.facts import Known, clip, count_terms, ends, error_lines, worth
+from cacheplan.specialists.facts import reports_error
+from cacheplan.specialists.ranking import question_terms, relevance
 
-_SCAN_CHARS = 60_000
-_KEPT_CHARS = 50_000
-_ERROR_SHARE = 0.35
-
-
-def stubs(excerpts: Sequence[Excerpt], kept: Sequence[str] = ()) -> list[str]:
-    known = Known("\n".join(kept)[-_KEPT_CHARS:])
-    for excerpt in excerpts:
-        known.read(ends(excerpt.arguments, _SCAN_CHARS))
-    return [_stub(excerpt, known) for excerpt in excerpts]
+_RANKED_PASSAGES = 400
+_PASSAGES_TRIED = 60
 
 
-def _stub(excerpt: Excerpt, known: Known) -> str:
-    if estimate_tokens(excerpt.text) <= excerpt.max_tokens:
-        return excerpt.text
-    text = ends(excerpt.text, _SCAN_CHARS)
-    errors = clip("\n".join(error_lines(text, 3)), excerpt.max_tokens * _ERROR_SHARE)
-    start = "[fragments only] "
-    if errors:
-        known.read(errors)
-        start += errors + "\n"
-    counts = count_terms(text)
-    scores = dict(zip(counts, map(mul, map(sqrt, counts.values()), map(worth, counts)), strict=True))
-    ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-    terms = known.take(ranked, excerpt.max_tokens - estimate_tokens(start))
-    body = " ".join(terms) if terms or errors else text
-    return clip((start + body).rstrip(), excerpt.max_tokens)
+def stub(old: Excerpt) -> str:
+    text, spans = old.text, list(old.keep)
+    if estimate_tokens(text) <= old.max_tokens:
+        return text
+    room = old.max_tokens - GAP_TOKENS - sum(estimate_tokens(text[start:end]) + GAP_TOKENS for start, end in spans)
+    if room > GAP_TOKENS:
+        passages = passages_of(text)
+        bounds = bounds_of(passages)
+        for at in _best_first(passages, old)[:_PASSAGES_TRIED]:
+            span, tokens = (bounds[at], bounds[at + 1]), estimate_tokens(passages[at]) + GAP_TOKENS
+            if tokens <= room and span not in spans:
+                spans.append(span)
+                room -= tokens
+    return excerpt(text, sorted(spans))
+
+
+def _best_first(passages: list[str], old: Excerpt) -> list[int]:
+    """A file is known by its start. Of other results: errors, what bears on the call, and how it starts and ends."""
+    if shows_file_contents(old.tool, old.arguments):
+        return list(range(len(passages)))
+    last = len(passages) - 1
+    ranked = [*range(min(last, _RANKED_PASSAGES)), last]
+    scores = relevance([passages[at] for at in ranked], question_terms(f"{old.arguments} {old.question}"))
+    best, has_lines = max(scores) or 1.0, "\n" in passages[0]
+
+    def worth(at: int, score: float) -> float:
+        is_error = any(map(reports_error, passages[at].split("\n")))
+        return 2 * is_error + score / best + 1 / (1 + at) + 0.6 * (at == last and has_lines)
+
+    return sorted(ranked, key=dict(zip(ranked, map(worth, ranked, scores), strict=True)).__getitem__, reverse=True)

@@ -4,11 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from cacheplan.planner.decide.horizon import summary_cost
 from cacheplan.planner.protocols import Fee
+from cacheplan.planner.request.history import STUB_LABEL_TOKENS
 from cacheplan.planner.request.prompt import PromptView
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.state.records import Action, Layout
+from cacheplan.planner.state.value_stats import ValueStats
+from cacheplan.planner.value.appraisal import Appraisal, Selection
+from cacheplan.planner.value.passages import Span
 from cacheplan.providers.blocks import Kind
 from cacheplan.providers.cache import Hit, expected_usage
 
@@ -20,6 +26,11 @@ SUMMARY_FRAME_TOKENS = 80
 SUMMARY_TOKENS_PER_SECOND = 100
 _MIN_REMOVED_TOKENS = 2000
 PLACEHOLDER_TOKENS = 5
+_BUDGETS = (0.0, 3000.0, 6000.0, 10_000.0, 15_000.0, 22_000.0, 32_000.0, 48_000.0)
+MOST_KEPT_SHARE = 0.3
+_MOST_STUB_SHARE = 0.8
+_WITH_ORIGINS = 1.2
+"""Beside a summary, each block's excerpt also says where it comes from."""
 
 
 class Edit(NamedTuple):
@@ -38,6 +49,13 @@ class Edit(NamedTuple):
     seconds: float = 0.0
     copied: tuple[int, ...] | None = None
     """What a summary keeps verbatim, where that is not all the user's messages and pinned content."""
+    budget: float | None = None
+    """Tokens of the best passages that it keeps, beside the essential ones. None: it keeps no passage for its value."""
+    kept: float = 0.0
+    misses: float = 0.0
+    """The tokens of the passages that it keeps, and how often what it removes is expected to be needed."""
+    start: int | None = None
+    """Where stubs begin, if those of an earlier batch are made again."""
     only: frozenset[int] | None = None
     """On the `blank` route: clear exactly these blocks, wherever they stand after the summary's cut."""
 
@@ -64,28 +82,100 @@ class Candidates:
     can_summarize: bool
     notes: Mapping[int, str]
     """Volatile notes that the cached prefix holds, by position."""
+    values: ValueStats
     ready: Layout | None = None
     """A summary that was written between calls."""
+    appraisal: Appraisal | None = None
+    """Reading the old text takes time, so until an edit is in sight, what it keeps and loses is taken to be typical."""
 
     def edits(self) -> list[Edit]:
-        """The optional edits worth pricing. Each cuts at the floor."""
-        view, prompt = self.view, self.view.prompt
-        if self.floor <= view.layout.cut:
+        """The optional edits worth pricing. After `appraise`, each comes with several cuts and budgets."""
+        view, prompt, floor = self.view, self.view.prompt, self.floor
+        if floor <= view.layout.cut:
             return []
         edits = []
-        thinking = prompt.model.binds_thinking and self._thinking(self.floor, len(prompt.history.blocks)) > 0
-        if not view.layout.cleared:
-            edits.append(self.compress(self.floor))
-        if prompt.clears and (thinking or view.layout.cleared) and not self._pinned_by_tag(self.floor):
-            edits.append(self.compress(self.floor, "native"))
-        if self.ready:
-            edits.append(self.summarize(self.ready.cut, "ready"))
-        elif self.can_summarize:
-            edits.append(self.summarize(self.floor))
-            if prompt.compacts and prompt.shares_prefix and self.summary_fee is None and not view.layout.cleared:
-                edits.append(self.summarize(self.floor, "native"))
+        thinking = prompt.model.binds_thinking and self._thinking(floor, len(prompt.history.blocks)) > 0
+        if prompt.clears and (thinking or view.layout.cleared) and not self._pinned_by_tag(floor):
+            edits.append(self.compress(floor, "native"))
+        compacts = prompt.compacts and prompt.shares_prefix and self.summary_fee is None and not view.layout.cleared
+        for cut in self._cuts():
+            for budget in _BUDGETS if self.appraisal else (self.typical_budget(cut),):
+                if not view.layout.cleared:
+                    edits.append(self.compress(cut, budget=budget))
+                    if self.appraisal and view.layout.stubs:
+                        edits.append(self.compress(cut, budget=budget, start=max(view.layout.cut, view.anchor)))
+                if self.ready and cut == floor:
+                    edits.append(self.summarize(self.ready.cut, "ready", budget=budget))
+                elif self.can_summarize and not self.ready:
+                    edits.append(self.summarize(cut, budget=budget))
+                    if compacts and cut == floor:
+                        edits.append(self.summarize(cut, "native", budget=budget))
         size = view.size
         return [edit for edit in edits if edit.size <= size - _MIN_REMOVED_TOKENS and edit.intact < size]
+
+    def _cuts(self) -> list[int]:
+        """The floor, and before it the start of the task that it falls in and a floor twice as deep."""
+        view, history, floor = self.view, self.view.prompt.history, self.floor
+        if self.appraisal is None:
+            return [floor]
+        asked = next((at for at in range(floor, view.layout.cut, -1) if history.blocks[at - 1].kind == Kind.USER), 0)
+        cuts = {floor, history.cut_before(asked), view.floor_cut(2 * self.settings.keep_tokens)}
+        return sorted(cut for cut in cuts if max(view.layout.cut, view.anchor) < cut <= floor)
+
+    def appraise(self) -> Appraisal:
+        if self.appraisal is None:
+            self.appraisal = Appraisal(self.view, self.floor, self.values.need_model, self.values.correction)
+        return self.appraisal
+
+    def typical_budget(self, cut: int) -> float:
+        return min(
+            self.values.kept_tokens, MOST_KEPT_SHARE * (self.view.tokens(cut) - self.view.tokens(self.view.anchor))
+        )
+
+    def spans(self, edit: Edit) -> dict[int, list[Span]]:
+        """By block, the passages that an edit keeps."""
+        return self.appraise().spans(self._selection(edit))
+
+    def stub_budgets(self, edit: Edit) -> dict[int, float]:
+        """By result, what its stub may keep, in the history's tokens. One that would keep nearly all is left out."""
+        view, history, indexes = self.view, self.view.prompt.history, self._shortenable(edit)
+        kept = self.appraise().tokens_by_block(self._selection(edit)) if edit.budget is not None else None
+        budgets = {}
+        for index in indexes:
+            tokens = history.blocks[index].tokens
+            budget = max(history.stub_tokens(tokens), 0.0 if kept is None else kept[index] / view.scale)
+            if budget + STUB_LABEL_TOKENS < _MOST_STUB_SHARE * (tokens - view.layout.stubs.get(index, ("", 0))[1]):
+                budgets[index] = budget
+        return budgets
+
+    def _selection(self, edit: Edit) -> Selection:
+        among = np.array(self._shortenable(edit), int) if edit.action == "compress" else None
+        return self.appraise().select(self.view.anchor, edit.cut, edit.budget or 0.0, among)
+
+    def _shortenable(self, edit: Edit) -> list[int]:
+        """Not a result that a kept one points at."""
+        history, start = self.view.prompt.history, self.view.layout.frontier if edit.start is None else edit.start
+        sums, spared = history.sums, {referent for at, referent in history.referents.items() if at >= edit.cut}
+        return [i for i in range(start, edit.cut) if sums[i + 1].gain > sums[i].gain and i not in spared]
+
+    def _kept_and_missed(self, edit: Edit, removable: float) -> tuple[float, float]:
+        """The tokens that an edit keeps for their value, and its misses."""
+        if edit.budget is None:
+            return 0.0, 0.0
+        if self.appraisal is None:
+            kept = min(edit.budget, MOST_KEPT_SHARE * max(removable, 0))
+            return kept, (removable - kept) * self.values.misses_per_token
+        _, kept, misses = self._selection(edit)
+        if edit.action == "summarize":
+            return kept * _WITH_ORIGINS, max(misses - self.appraisal.misses_already, 0)
+        stubs, blocks = self.view.layout.stubs, self.view.prompt.history.blocks
+        saved = (
+            blocks[i].tokens - stubs.get(i, ("", 0))[1] - one - STUB_LABEL_TOKENS
+            for i, one in self.stub_budgets(edit).items()
+        )
+        return removable - sum(saved) * self.view.scale, max(
+            misses - self.appraisal.misses_in(edit.start or len(blocks), edit.cut), 0
+        )
 
     def stubs_would_remove(self, cut: int) -> float:
         view, layout = self.view, self.view.layout
@@ -95,7 +185,7 @@ class Candidates:
         shrunk = layout.stubs_save(cut) - layout.stubs_save(layout.frontier) if layout.stubs else 0.0
         return max(sums[cut].gain - sums[layout.frontier].gain - shrunk, 0.0) * view.scale
 
-    def compress(self, cut: int, route: Route = "") -> Edit:
+    def compress(self, cut: int, route: Route = "", budget: float | None = None, start: int | None = None) -> Edit:
         """By default with stubs, unless the provider is clearing results already."""
         route = route or ("native" if self.view.layout.cleared else "stubs")
         view, frontier = self.view, self.view.layout.frontier
@@ -103,10 +193,17 @@ class Candidates:
         if route != "stubs":
             results = (block for block in view.sent_blocks(frontier, cut) if block.kind == Kind.RESULT)
             removed = sum(max(block.tokens - PLACEHOLDER_TOKENS, 0) for block in results) * view.scale
-        size = view.size
-        if not removed:
-            return Edit("compress", size, size, cut, route)
-        start, fee = max(frontier, view.anchor), self.compress_fee if route == "stubs" else Fee()
+        size, shape = (
+            view.size,
+            Edit("compress", 0, 0, cut, route, budget=budget if route == "stubs" else None, start=start),
+        )
+        kept, misses = self._kept_and_missed(shape, removed)
+        if (removed := removed - kept) <= 0:
+            return shape._replace(size=size, intact=size)
+        start, fee = (
+            max(frontier if start is None else start, view.anchor),
+            self.compress_fee if route == "stubs" else Fee(),
+        )
         # A placeholder keeps none of the facts that a stub would, so nothing in it counts as easy to get back.
         lost = self._weighted(removed, frontier, cut) if route == "stubs" else removed * self.settings.unrepeatable_loss
         if view.prompt.model.binds_thinking and route != "native":
@@ -115,18 +212,19 @@ class Candidates:
             )
             lost += older * self.settings.unrepeatable_loss + self._recent_thinking_lost(recent)
             start = start if self._thinking(0, start) == 0 else view.anchor
-        return Edit(
-            "compress",
-            size - removed,
-            view.tokens(start) if route == "native" else view.cached_after_stubs(start, cut),
-            cut,
-            route,
-            lost,
-            removed * fee.input_mtok / 1e6,
-            fee.seconds,
+        return shape._replace(
+            size=size - removed,
+            intact=view.tokens(start) if route == "native" else view.cached_after_stubs(start, cut),
+            lost=lost,
+            fee_usd=removed * fee.input_mtok / 1e6,
+            seconds=fee.seconds,
+            kept=max(kept, 0),
+            misses=misses,
         )
 
-    def summarize(self, cut: int, route: Route = "", copied: tuple[int, ...] | None = None) -> Edit:
+    def summarize(
+        self, cut: int, route: Route = "", copied: tuple[int, ...] | None = None, budget: float | None = None
+    ) -> Edit:
         """By default on the cheaper of the cached and the fresh route."""
         view, history, written = self.view, self.view.prompt.history, self.settings.summary_tokens
         start = 0 if route == "native" else view.anchor
@@ -135,7 +233,10 @@ class Candidates:
             kept = sum(history.blocks[index].tokens for index in copied)
         read = view.tokens(cut) - view.tokens(start)
         removed = read - kept * view.scale - written - SUMMARY_FRAME_TOKENS
-        lost = self._weighted(removed, view.layout.frontier, cut)
+        shape = Edit("summarize", 0, view.tokens(start), cut, copied=copied, budget=budget)
+        excerpts, misses = self._kept_and_missed(shape, removed)
+        removed -= excerpts
+        lost = self._weighted(max(removed, 0), view.layout.frontier, cut)
         if view.prompt.model.binds_thinking and route != "native":
             removed += (recent := self._thinking(cut, len(history.blocks)))
             lost += self._recent_thinking_lost(recent)
@@ -150,8 +251,14 @@ class Candidates:
         best = route if route in costs else min(costs, key=costs.__getitem__)
         seconds = written / SUMMARY_TOKENS_PER_SECOND if fee is None else fee.seconds
         chosen = route if route in ("local", "ready") else best
-        return Edit(
-            "summarize", view.size - removed, view.tokens(start), cut, chosen, lost, costs[best], seconds, copied
+        return shape._replace(
+            size=view.size - removed,
+            route=chosen,
+            lost=lost,
+            fee_usd=costs[best],
+            seconds=seconds,
+            kept=excerpts,
+            misses=misses,
         )
 
     def _cost_on_prefix(self, end: int) -> float:
@@ -162,6 +269,8 @@ class Candidates:
         return float(model.prices.cost(expected_usage(hits, 0, 0, tokens + SUMMARY_FRAME_TOKENS, written)))
 
     def _weighted(self, removed: float, start: int, cut: int) -> float:
+        if self.view.prompt.head.offers_recall:
+            return removed
         sums = self.view.prompt.history.sums
         repeatable = min(max(sums[cut].repeatable_gain - sums[start].repeatable_gain, 0) * self.view.scale, removed)
         return repeatable + (removed - repeatable) * self.settings.unrepeatable_loss

@@ -5,15 +5,15 @@ if that fails.
 """
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from cacheplan.cost_models.forecast import GAP_EDGES, Forecast
-from cacheplan.cost_models.loss import Loss
+from cacheplan.cost_models.loss import Loss, refetch_cost
 from cacheplan.cost_models.models import CacheRules, Model
-from cacheplan.planner.decide.candidates import SUMMARY_TOKENS_PER_SECOND, Candidates, Edit
+from cacheplan.planner.decide.candidates import MOST_KEPT_SHARE, SUMMARY_TOKENS_PER_SECOND, Candidates, Edit
 from cacheplan.planner.decide.horizon import Horizon, HorizonInputs, Lifetime, Pause, horizon_for, loss_cost
 from cacheplan.planner.log import PlanLog
 from cacheplan.planner.settings import Settings
@@ -29,6 +29,7 @@ _LEAST_HEAD = 1000  # a smaller one is not worth a lifetime of its own
 _TYPICAL_GENERATION = 3
 # The long lifetime's premium is certain and its return is a forecast, so it must be repaid with this much to spare.
 _DOUBT = 0.1
+_MISS_SHARE_WITH_RECALL = 0.5
 
 Continuity: TypeAlias = Literal["found", "unknown", "rewritten", "other workers"]
 """What became of the last call's state. An edit is repaid only if later calls find it."""
@@ -75,6 +76,7 @@ class DecisionInput:
     may_edit: bool
     """False when the history cannot be edited now, or edits are backing off."""
     candidates: Candidates
+    may_appraise: bool = True
     continuity: Continuity = "found"
     plain_caching: bool = False
     caller_wants_long: bool = False
@@ -114,12 +116,29 @@ class LeastExpectedCost:
         if inputs.plain_caching or inputs.continuity != "found":
             inputs = replace(inputs, may_edit=False, long_lifetime=False)
         horizon = horizon_of(inputs)
-        edits = [preserving(inputs), *(inputs.candidates.edits() if inputs.may_edit else ())]
-        options = [option for edit in edits for option in priced(edit, inputs, horizon)]
-        options.sort(key=lambda option: option.total_usd)
+        options = _cheapest_first(inputs.candidates.edits() if inputs.may_edit else (), inputs, horizon)
+        if next((one.edit.action for one in options if one.edit.size <= inputs.limit), "preserve") != "preserve":
+            options = _cheapest_first(_appraised(inputs, horizon) if inputs.may_appraise else (), inputs, horizon)
         if inputs.caller_wants_long:  # the caller may know of pauses that no forecast does
             return [option for option in options if option.lifetime == Lifetime.LONG] or options
         return options
+
+
+def _cheapest_first(edits: Iterable[Edit], inputs: DecisionInput, horizon: Horizon) -> list[Option]:
+    options = [option for edit in (preserving(inputs), *edits) for option in priced(edit, inputs, horizon)]
+    return sorted(options, key=lambda option: option.total_usd)
+
+
+def _appraised(inputs: DecisionInput, horizon: Horizon) -> list[Edit]:
+    """For each route, the best cut and budget that fit. The best of all becomes part of what is typical."""
+    candidates, best = inputs.candidates, dict[tuple[str, str], Edit]()
+    candidates.appraise()
+    for option in _cheapest_first(candidates.edits(), inputs, horizon):
+        if option.edit.action != "preserve" and option.edit.size <= inputs.limit:
+            best.setdefault((option.edit.action, option.edit.route), option.edit)
+    for edit in list(best.values())[:1]:
+        candidates.values.appraised(edit.kept, edit.misses / (inputs.size - edit.size))
+    return list(best.values())
 
 
 def next_option(
@@ -159,6 +178,7 @@ def priced(edit: Edit, inputs: DecisionInput, horizon: Horizon) -> list[Option]:
     for lifetime in _lifetimes(inputs, hits, horizon.terms.lifetimes, stable):
         usage = expected_usage(hits, (0, min(inputs.head, stable), stable)[lifetime], stable, edit.size)
         loss = loss_cost(prices, inputs.loss, edit.lost, edit.size, lifetime == Lifetime.LONG) if edit.lost else 0.0
+        loss += edit.misses * miss_usd(inputs) if edit.misses else 0.0
         doubt = _DOUBT * usage.write_long * (per_token.write_long - per_token.write_short)
         options.append(
             Option(edit, lifetime, prices.cost(usage), specialist, loss, next_call * later[lifetime] + doubt)
@@ -177,9 +197,18 @@ def priced(edit: Edit, inputs: DecisionInput, horizon: Horizon) -> list[Option]:
     return options
 
 
+def miss_usd(inputs: DecisionInput) -> float:
+    """What one miss counts. Recall makes it cheaper: nothing is run again, and what comes back is not kept."""
+    share = _MISS_SHARE_WITH_RECALL if inputs.candidates.view.prompt.head.offers_recall else 1.0
+    return share * inputs.settings.miss_price * refetch_cost(inputs.model.prices)
+
+
 def state_after(edit: Edit, inputs: DecisionInput, horizon: Horizon) -> tuple[float, float]:
     """Where an edit leaves the conversation in the horizon's terms, counting what will be fetched again."""
-    results = inputs.old_results if edit.action == "preserve" else 0.0
+    kept = inputs.candidates.values.kept_tokens
+    results = (
+        max(inputs.old_results - kept, (1 - MOST_KEPT_SHARE) * inputs.old_results) if edit.action == "preserve" else 0.0
+    )
     refetched = inputs.loss.refetched_share * (inputs.size - edit.size)
     return results, edit.size + refetched - inputs.head - horizon.terms.kept - results
 
@@ -211,13 +240,14 @@ def horizon_of(inputs: DecisionInput) -> Horizon:
             _rounded(inputs.limit, 1.2),
             _rounded(inputs.head) if inputs.head >= _LEAST_HEAD else 0.0,
             # Rounded up: a future edit that looked cheaper than a present one would be put off for ever.
-            keep * 1.3 ** math.ceil(math.log(max(inputs.kept / keep, 1.0), 1.3)),
+            keep * 1.3 ** math.ceil(math.log(max((inputs.kept + candidates.values.kept_tokens) / keep, 1.0), 1.3)),
             max(_rounded(outlook.calls_left), 1.0),
             _rounded(max(outlook.growth, 100)),
             min(max(round(outlook.result_share * 4) / 4, 0.1), 0.9),
             _pauses(model.cache, outlook.gaps, inputs.trust),
             inputs.loss,
             settings.unrepeatable_loss,
+            _rounded(candidates.values.misses_per_token * miss_usd(inputs), 1.3),
             candidates.compress_fee,
             settings.summary_tokens,
             fee,

@@ -61,6 +61,8 @@ class HorizonInputs(NamedTuple):
     pauses: tuple[Pause, ...]
     loss: Loss
     loss_factor: float
+    misses_usd: float
+    """For each token removed."""
     compress_fee: Fee
     summary_tokens: float
     summary_fee: Fee | None
@@ -153,7 +155,9 @@ class Horizon:
         long_to = np.maximum(np.where(target == Lifetime.LONG, after, target * head), read)
         costs = prices.cost(billed_as(read, long_to, after, after)) + np.where(allowed, 0, _IMPOSSIBLE)
         lost = terms.loss_factor * removed[:, None, None, None, :]
-        costs += loss_cost(prices, loss, lost, after, target == Lifetime.LONG)
+        costs += (
+            loss_cost(prices, loss, lost, after, target == Lifetime.LONG) + lost / terms.loss_factor * terms.misses_usd
+        )
 
         costs[1] += terms.compress_fee.input_mtok / 1e6 * results
         fee = summary_cost(prices, terms.summary_fee, old, terms.summary_tokens)

@@ -10,9 +10,11 @@ from cacheplan.planner.decide.candidates import Candidates
 from cacheplan.planner.decide.decision import SURE_REUSE, DecisionInput
 from cacheplan.planner.decide.markers import RESTLESS_CALLS, cached_positions
 from cacheplan.planner.state.records import Layout
+from cacheplan.providers.blocks import Kind
 from cacheplan.providers.cache import Entry
 
 _PREPARATION_CALLS = 10
+_CALLS_BETWEEN_APPRAISALS = 4
 
 
 def gather_inputs(call: CallInProgress, end: int, limit: float, hopeless: bool, ready: Layout | None) -> DecisionInput:
@@ -56,6 +58,7 @@ def gather_inputs(call: CallInProgress, end: int, limit: float, hopeless: bool, 
         generation=view.layout.generation,
         may_edit=not hopeless and _is_editable_now(call),
         candidates=candidates,
+        may_appraise=_may_appraise(call, candidates, limit),
         continuity=call.continuity,
         plain_caching=context.plain_caching,
         caller_wants_long=max(callers_long, default=-inf) >= (turns[-1] if turns else step.end),
@@ -85,8 +88,17 @@ def _candidates(call: CallInProgress, end: int, ready: Layout | None) -> Candida
         summary_fee=context.summary_fee,
         can_summarize=context.can_summarize and not call.log.local_only and not preparing,
         notes=call.notes_by_position,
+        values=context.stats.values,
         ready=ready,
     )
+
+
+def _may_appraise(call: CallInProgress, candidates: Candidates, limit: float) -> bool:
+    """Not soon after an appraisal, unless the user has spoken, the cache has expired or the request does not fit."""
+    view, since = call.view, call.step.pace.calls - call.step.appraised_on
+    if since >= _CALLS_BETWEEN_APPRAISALS or not call.step.appraised_on or view.size > limit or candidates.ready:
+        return True
+    return view.prompt.history.blocks[-1].kind == Kind.USER or max(candidates.cached_at, default=0) <= view.anchor
 
 
 def _keep_tokens(call: CallInProgress) -> float:

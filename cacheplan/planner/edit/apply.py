@@ -6,33 +6,40 @@ from typing import Any
 from cacheplan.errors import LateError, SpecialistError
 from cacheplan.planner.decide.candidates import PLACEHOLDER_TOKENS, Candidates, Edit
 from cacheplan.planner.edit import native
+from cacheplan.planner.edit.excerpts import excerpts_of
 from cacheplan.planner.edit.layouts import batch, with_stubs, with_summary, without_bound_thinking
-from cacheplan.planner.edit.stubs import shorten, storable
+from cacheplan.planner.edit.stubs import shorten
 from cacheplan.planner.effects import NativeSummary, Routine, Summarize
 from cacheplan.planner.log import PlanLog, SpecialistRun
 from cacheplan.planner.protocols import SummaryJob
 from cacheplan.planner.request.prompt import PromptView
+from cacheplan.planner.state.quotations import Quotation, as_quotation
 from cacheplan.planner.state.records import Layout
 from cacheplan.providers.blocks import Block, Kind
 
 _MIN_SHRUNK_TOKENS = 1000
 _RELEVANT_SHARE = 0.25
+_QUOTED_BLOCKS = 2000
 
 
 def apply(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[PromptView | None]:
     """None when the summarizer failed or is late."""
     view = candidates.view
     if edit.action == "compress":
-        return (yield from _compress(edit, view, log))
+        return (yield from _compress(edit, candidates, log))
     written = candidates.ready if edit.route == "ready" else (yield from write_summary(edit, candidates, log))
     if written is None:
         return None
+    if edit.budget is not None:
+        excerpts, tokens = excerpts_of(view, candidates.spans(edit))
+        written = replace(written, excerpts=excerpts, summary_saves=written.summary_saves - tokens)
     if written.native_summary:
         return native.with_compaction(view, written, edit.copied, log)
     return without_bound_thinking(with_summary(view, written, edit.copied, log, view.anchor))
 
 
-def _compress(edit: Edit, view: PromptView, log: PlanLog) -> Routine[PromptView]:
+def _compress(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[PromptView]:
+    view = candidates.view
     history, layout = view.prompt.history, view.layout
     indexes = [
         i
@@ -42,30 +49,27 @@ def _compress(edit: Edit, view: PromptView, log: PlanLog) -> Routine[PromptView]
     if edit.route == "native":
         return native.clear_results(view, indexes, edit.cut, log)
     if edit.route == "stubs":
-        spared = _still_needed(view, edit.cut)
-        worth = [i for i in indexes if history.sums[i + 1].gain > history.sums[i].gain and i not in spared]
-        stubs = yield from shorten(view, {i: history.stub_tokens(history.blocks[i].tokens) for i in worth}, "old", log)
+        budgets, keep = candidates.stub_budgets(edit), {} if edit.budget is None else candidates.spans(edit)
+        stubs = yield from shorten(view, budgets, "old", log, keep=keep)
     else:
         indexes = indexes if edit.only is None else sorted(edit.only)
         stubs = {i: ("[cleared]", max(history.blocks[i].tokens - PLACEHOLDER_TOKENS, 0)) for i in indexes}
-    record = batch(view, edit.cut, log, sum(saved for _, saved in stubs.values()))
+    record = batch(view, edit.cut, log, sum(saved - layout.stubs.get(i, ("", 0))[1] for i, (_, saved) in stubs.items()))
     return with_stubs(view, stubs, edit.cut, **record)
 
 
 def shrink_new_results(view: PromptView, log: PlanLog) -> Routine[PromptView]:
     """Edits to results that have never been sent, which cost no cache."""
     prompt, history = view.prompt, view.prompt.history
-    stubs: dict[int, tuple[str, float]] = {}
+    stubs: dict[int, tuple[Quotation, float]] = {}
     for index in range(history.turns[-1], len(history.blocks)):
         block = history.blocks[index]
         if block.kind != Kind.RESULT or not block.replaceable or block.media_bytes or index in view.layout.stubs:
             continue
         if (referent := history.referents.get(index)) is not None and view.layout.hides(referent):
             original = history.blocks[referent]
-            stubs[index] = (
-                storable(f"{block.text}\n[The earlier result was removed, so here it is again.]\n{original.text}"),
-                -original.tokens,
-            )
+            again = "\n[The earlier result was removed, so here it is again.]\n"
+            stubs[index] = ((index, 0, len(block.text)), again, (referent, 0, len(original.text))), -original.tokens
         elif block.tokens < _MIN_SHRUNK_TOKENS or history.is_copied(index) or _was_removed(view, block):
             continue
         elif query := prompt.queries.get(block.call_id):
@@ -84,7 +88,7 @@ def write_summary(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[L
     covered = 0 if layout.native_summary else layout.cut  # a native summary is opaque to any other writer
     unread = [*history.blocks[covered : layout.cut], *view.sent_blocks(layout.cut, cut)]
     seen, max_tokens = max(cut, candidates.sent_to), int(candidates.settings.summary_tokens / view.scale)
-    job = SummaryJob(history.blocks[:cut], covered, layout.summary, max_tokens, unread, [*view.sent_blocks(cut, seen)])
+    job = SummaryJob(history.blocks[:cut], covered, view.summary, max_tokens, unread, [*view.sent_blocks(cut, seen)])
     on_prefix = route in ("cached", "native")
     end = candidates.sent_to if route == "cached" else cut
     read = view.tokens(end) - (0 if on_prefix else view.tokens(view.anchor))
@@ -105,8 +109,9 @@ def write_summary(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[L
         if isinstance(done, NativeSummary):
             written = native.compaction_layout(record, done, view.scale)
         elif done.text.strip():
-            tokens = view.prompt.sizes.of_replacement(done.text, budget)
-            written = replace(record, summary=storable(done.text), summary_saves=-tokens)
+            tokens = view.prompt.sizes.of_summary(done.text, budget)
+            sources = {index: history.blocks[index] for index in range(seen)[::-1][:_QUOTED_BLOCKS]}
+            written = replace(record, summary=as_quotation(done.text, sources), summary_saves=-tokens)
         else:
             raise SpecialistError("the summary was empty", done.cost_usd)
         if -written.summary_saves * view.scale >= least_replaced:
@@ -125,15 +130,6 @@ def write_summary(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[L
         return None
     log.runs.append(SpecialistRun("summarize", done.cost_usd))
     return written
-
-
-def _still_needed(view: PromptView, cut: int) -> set[int]:
-    """Results that a kept one points at, and the latest copy of each that the agent fetched again."""
-    history, layout = view.prompt.history, view.layout
-    needed = {referent for at, referent in history.referents.items() if at >= cut}
-    gone = {history.blocks[index].text for index in (*layout.stubs, *range(layout.start, layout.cut))} - {""}
-    later = enumerate(history.blocks[layout.made_at :], layout.made_at)
-    return needed | set({block.text: index for index, block in later if block.text in gone}.values())
 
 
 def _was_removed(view: PromptView, block: Block) -> bool:

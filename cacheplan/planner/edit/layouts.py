@@ -7,6 +7,7 @@ from typing import Any
 from cacheplan.planner.decide.candidates import SUMMARY_FRAME_TOKENS
 from cacheplan.planner.log import PlanLog
 from cacheplan.planner.request.prompt import PromptView, has_media, short_hash
+from cacheplan.planner.state.quotations import Quotation
 from cacheplan.planner.state.records import Layout
 from cacheplan.providers.blocks import Block, Kind
 
@@ -28,6 +29,7 @@ def with_summary(
         "start": start,
         "cut": cut,
         "summary": written.summary,
+        "excerpts": written.excerpts,
         "native_summary": written.native_summary,
         "copied": copied,
         "copied_at": 0,
@@ -42,7 +44,7 @@ def with_summary(
     return derived(view, start, written.seen, **fields | changes)
 
 
-def with_stubs(view: PromptView, stubs: Mapping[int, tuple[str, float]], seen: int, **changes: Any) -> PromptView:
+def with_stubs(view: PromptView, stubs: Mapping[int, tuple[Quotation, float]], seen: int, **changes: Any) -> PromptView:
     """The view with those blocks replaced. `seen` is how much of the history the compressor saw."""
     history = view.prompt.history
     first = min(stubs, default=len(history.blocks))
@@ -56,7 +58,7 @@ def derived(view: PromptView, first_changed: int, seen: int, **changes: Any) -> 
     layout, chain = view.layout, view.prompt.history.chain
     seen = max(seen, layout.seen)
     new_stubs = [text for index, (text, _) in changes["stubs"].items() if index >= first_changed]
-    content = (changes.get("summary", ""), str(changes.get("native_summary")), str(changes.get("copied")), *new_stubs)
+    content = map(str, (*map(changes.get, ("summary", "excerpts", "native_summary", "copied")), *new_stubs))
     layout_id = short_hash(layout.id, chain[seen], changes.get("seen_head", ""), str(first_changed), *content)
     epochs = (*(epoch for epoch in layout.epochs if epoch[0] < first_changed), (first_changed, layout_id))
     return replace(

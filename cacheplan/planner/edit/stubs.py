@@ -1,7 +1,6 @@
 """Makes stubs: runs a compressor over blocks, checks its answer, and writes the label that starts each stub."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Literal
 
 from cacheplan.errors import SpecialistError
@@ -10,10 +9,12 @@ from cacheplan.planner.log import PlanLog, SpecialistRun
 from cacheplan.planner.protocols import RECALL_TOOL, CompressJob, Excerpt
 from cacheplan.planner.request.history import STUB_LABEL_TOKENS
 from cacheplan.planner.request.prompt import PromptView
+from cacheplan.planner.state.quotations import Quotation, as_quotation
+from cacheplan.planner.value.essentials import is_repeatable
+from cacheplan.planner.value.passages import Span, excerpt
 from cacheplan.providers.blocks import Block, Kind
-from cacheplan.providers.tokens import estimate_tokens
 
-_QUESTION_CHARS = 2000
+_QUESTION_CHARS, _QUESTION_BLOCKS = 2000, 6
 
 
 def shorten(
@@ -23,34 +24,29 @@ def shorten(
     log: PlanLog,
     question: str = "",
     must_fit: bool = False,
-) -> Routine[dict[int, tuple[str, float]]]:
-    """By block, a labelled replacement of about its budget in tokens, and what that saves."""
+    keep: Mapping[int, Sequence[Span]] = {},
+) -> Routine[dict[int, tuple[Quotation, float]]]:
+    """By block, a labelled replacement of about its budget in tokens, and what that saves. It has the spans to `keep`."""
     history, sizes = view.prompt.history, view.prompt.sizes
-    pairs = [(history.blocks[index], history.callers[index]) for index in budgets]
-    ratios = [sizes.per_estimate(block) for block, _ in pairs]
-    excerpts = [
-        Excerpt(block.text, budget / ratio, *((call.tool, call.text) if call else ()))
-        for (block, call), budget, ratio in zip(pairs, budgets.values(), ratios, strict=True)
-    ]
-    job = CompressJob(mode, excerpts, question, must_fit, _kept_beside(view, budgets) if mode == "old" else ())
-    texts = (yield from run_compressor(job, log)) if excerpts else ()
-    stubs = {}
-    for index, (block, _), text, ratio in zip(budgets, pairs, texts, ratios, strict=True):
+    excerpts = []
+    for index, budget in budgets.items():
+        block, call = history.blocks[index], history.callers[index]
+        asked = latest_question(history.blocks[max(index - _QUESTION_BLOCKS, 0) : index]) if mode == "old" else ""
+        origin = (call.tool, call.text) if call else ("", "")
+        excerpts.append(Excerpt(block.text, budget / sizes.per_estimate(block), *origin, asked, keep.get(index, ())))
+    texts = (yield from run_compressor(CompressJob(mode, excerpts, question, must_fit), log)) if excerpts else ()
+    stubs: dict[int, tuple[Quotation, float]] = {}
+    for index, text in zip(budgets, texts, strict=True):
+        block = history.blocks[index]
         if text == block.text and not block.media_bytes and mode != "old":
             continue
-        written = sizes.of_replacement(text, budgets[index]) if mode == "old" else estimate_tokens(text) * ratio
-        tokens = (written if block.text else budgets[index]) + STUB_LABEL_TOKENS
+        if lacking := [(start, end) for start, end in keep.get(index, ()) if block.text[start:end] not in text]:
+            text += "\n" + excerpt(block.text, lacking)
+        tokens = sizes.of_stub(text, block, budgets[index]) + STUB_LABEL_TOKENS
         if tokens < block.tokens or block.media_bytes:
-            label = "" if mode == "lossless" else _label(view, block)
-            stubs[index] = storable(label + text), block.tokens - tokens
+            label = "" if mode == "lossless" else _label(view, index)
+            stubs[index] = (label, *as_quotation(text, {index: block})), block.tokens - tokens
     return stubs
-
-
-def _kept_beside(view: PromptView, shortened: Mapping[int, float]) -> list[str]:
-    """The summary, and what is sent between it and the last block to be shortened."""
-    bounds = [view.layout.cut - 1, *sorted(index for index in shortened if index >= view.layout.cut)]
-    between = (block for after, before in pairwise(bounds) for block in view.sent_blocks(after + 1, before))
-    return [view.layout.summary, *(block.text for block in between)]
 
 
 def run_compressor(job: CompressJob, log: PlanLog) -> Routine[Sequence[str]]:
@@ -71,11 +67,6 @@ def latest_question(blocks: Sequence[Block]) -> str:
     return next((block.text[-_QUESTION_CHARS:] for block in reversed(blocks) if block.kind == Kind.USER), "")
 
 
-def storable(text: str) -> str:
-    """Tool output can hold lone surrogates, which JSON stores refuse."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
 def _unusable(job: CompressJob, texts: Sequence[str]) -> str:
     if len(texts) != len(job.excerpts) or not all(isinstance(text, str) for text in texts):
         return "it did not return one text for each excerpt"
@@ -87,11 +78,15 @@ def _unusable(job: CompressJob, texts: Sequence[str]) -> str:
     return "its result was empty" if any(empty) and (job.mode != "old" or all(empty)) else ""
 
 
-def _label(view: PromptView, block: Block) -> str:
-    what = (
-        "Attachment removed"
-        if block.kind != Kind.RESULT
-        else f"Result shortened from {block.tokens * view.scale:,.0f} tokens"
-    )
-    recall = f" Whole text: {RECALL_TOOL} id {block.handle}." if view.prompt.head.offers_recall else ""
-    return f"[{what} to save context; not the full content.{recall}]\n"
+def _label(view: PromptView, index: int) -> str:
+    """What was there, and how to get it back."""
+    history = view.prompt.history
+    block, call = history.blocks[index], history.callers[index]
+    if view.prompt.head.offers_recall and block.text:
+        rest = f"Whole text: {RECALL_TOOL} id {block.handle}."
+    elif call and is_repeatable(call, history):
+        rest = "Repeat the call to see all of it."
+    else:
+        rest = "The rest is gone; repeat the call only if that is safe." if call else "Ask for it if you need it."
+    what = f"Result shortened from {block.tokens * view.scale:,.0f} tokens" if call else "Attachment removed"
+    return f"[{what} to save context. {rest}]\n"

@@ -34,8 +34,12 @@ class SizeEstimates:
         """A block's tokens for each one of `estimate_tokens`, in which specialists count."""
         return 1.0
 
-    def of_replacement(self, text: str, budget: float) -> float:
-        """The size of a stub or a summary that was written to a budget."""
+    def of_stub(self, text: str, block: Block, budget: float) -> float:
+        """The size of text that stands for a block, and was written to a budget."""
+        return estimate_tokens(text) * self.per_estimate(block)
+
+    def of_summary(self, text: str, budget: float) -> float:
+        """The size of a summary that was written to a budget."""
         return estimate_tokens(text)
 
 

@@ -4,17 +4,24 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
 from cacheplan.planner.settings import Settings
+from cacheplan.planner.value.scan import Scan
 from cacheplan.providers.blocks import Block, Kind, Link
 
-STUB_LABEL_TOKENS = 20
+STUB_LABEL_TOKENS = 30
 PLACEHOLDER_TOKENS = 25
-_MIN_STUBBED_TOKENS, _MIN_STUB_TOKENS, _MAX_STUB_TOKENS = 200, 40, 1000
+_MIN_STUBBED_TOKENS, _MIN_STUB_TOKENS, _MAX_STUB_TOKENS = 400, 90, 1000
 _REFERENCE = re.compile(r"(?i)unchanged|not changed|see (above|earlier|previous)|same as|already (read|shown)")
 _MAX_REFERENCE_CHARS = 400
+_QUESTION_TOOL = re.compile(
+    r"(?i)(?<![a-z])(?:ask|request|get|prompt)[_-]?(?:for[_-]?|the[_-]?)?"
+    r"(?:user(?:[_-]?(?:question|input|choice|approval|confirmation)s?)?|human\w*|follow[_-]?up\w*|clarif\w*)$"
+    r"(?<!get_user)(?<!getuser)(?<!get-user)|^(?:ask|ask_?questions?|questions?|clarify|human)$"
+)
 _USER, _RESULT, _THINKING, _CALL = Kind.USER, Kind.RESULT, Kind.THINKING, Kind.CALL
 
 
@@ -48,6 +55,7 @@ class History:
         "opaque",
         "open_calls",
         "referents",
+        "scans",
         "settings",
         "sums",
         "turn_ends",
@@ -59,6 +67,8 @@ class History:
         self.blocks: list[Block] = []
         self.callers: list[Block | None] = []
         """For each result, its call."""
+        self.scans: list[Scan | None] = []
+        """Of the first blocks. They are filled in only when an edit is in sight."""
         self.chain = [""]
         self.ends = [0.0]
         self.sums = [Sums()]
@@ -88,7 +98,7 @@ class History:
         else:
             new.referents, new.opaque, new.fault = self.referents, self.opaque, self.fault
             new.open_calls = dict(self.open_calls)
-        new.blocks, new.callers = self.blocks[:start], self.callers[:start]
+        new.blocks, new.callers, new.scans = self.blocks[:start], self.callers[:start], self.scans[:start]
         new.chain, new.ends, new.sums = self.chain[: start + 1], self.ends[: start + 1], self.sums[: start + 1]
         turns = bisect_left(self.turns, start)
         new.turns, new.turn_ends = self.turns[:turns], self.turn_ends[:turns]
@@ -103,8 +113,11 @@ class History:
         return self.cuts[found - 1] if found else 0
 
     def is_pinned(self, index: int) -> bool:
-        caller = self.callers[index]
-        return self.blocks[index].pinned or (caller is not None and caller.tool in self.settings.pinned_tools)
+        """The answers to a question tool are the user's own words, and mean nothing without the question."""
+        block, caller = self.blocks[index], self.callers[index]
+        if tool := (caller or block).tool:
+            return block.pinned or _asks_user(tool) or (caller is not None and tool in self.settings.pinned_tools)
+        return block.pinned
 
     def is_copied(self, index: int) -> bool:
         return self.sums[index + 1].copied > self.sums[index].copied
@@ -212,6 +225,11 @@ class History:
                 if len(self.blocks[referent].text) >= _MAX_REFERENCE_CHARS:
                     self.referents = {**self.referents, index: referent}
                 return
+
+
+@lru_cache(maxsize=1024)
+def _asks_user(tool: str) -> bool:
+    return bool(_QUESTION_TOOL.search(tool))
 
 
 def _unseen(block: Block) -> Block:

@@ -12,6 +12,7 @@ from cacheplan.cost_models.models import Model
 from cacheplan.planner.protocols import RECALL_TOOL
 from cacheplan.planner.request.estimates import ESTIMATES, SizeEstimates
 from cacheplan.planner.request.history import History
+from cacheplan.planner.state.quotations import spelled_out
 from cacheplan.planner.state.records import NO_EDITS, Layout
 from cacheplan.providers.blocks import Block, Kind, Link
 from cacheplan.providers.cache import CacheKeys, Point
@@ -257,13 +258,25 @@ class PromptView:
     def replacements(self) -> Iterator[tuple[Block, str]]:
         """Each block that a stub replaces, with the stub's text."""
         blocks = self.prompt.history.blocks
-        return ((blocks[index], text) for index, (text, _) in self.layout.stubs.items() if text)
+        return ((blocks[index], self.stub(index)) for index, (text, _) in self.layout.stubs.items() if text)
+
+    def stub(self, index: int) -> str:
+        """Empty for a block that has none."""
+        return spelled_out(self.layout.stubs.get(index, ("",))[0], self.prompt.history.blocks)
+
+    @property
+    def summary(self) -> str:
+        return spelled_out(self.layout.summary, self.prompt.history.blocks)
+
+    @property
+    def excerpts(self) -> str:
+        """Those that are sent beside the summary."""
+        return spelled_out(self.layout.excerpts, self.prompt.history.blocks)
 
     def sent_blocks(self, start: int, end: int) -> Iterator[Block]:
         """The blocks of a range after the summary, with stubs in place of what they replace and without thinking."""
         for index, block in enumerate(self.prompt.history.blocks[start:end], start):
             if index in self.layout.stubs:
-                text, saved = self.layout.stubs[index]
-                yield replace(block, text=text, tokens=block.tokens - saved)
+                yield replace(block, text=self.stub(index), tokens=block.tokens - self.layout.stubs[index][1])
             elif block.kind != Kind.THINKING:
                 yield block

@@ -27,7 +27,7 @@ def summary_parts(source: ParsedRequest, view: PromptView) -> list[Json]:
             message = source.parts.messages[block.message]
             speaker = [dialect.text_part(f"[From {_quoted(name)}]")] if (name := dialect.speaker(message)) else []
             return [*speaker, dict(dialect.parts_of(message)[block.part])]
-        origin = f"result of {caller.tool}" if caller else "assistant output"
+        origin = f"result of {caller.tool}" if caller else f"call of {block.tool}" if block.tool else "assistant output"
         return [dialect.text_part(f"[Earlier {origin}, kept verbatim]\n{_quoted(block.text)}")]
 
     def copies(indexes: Sequence[int]) -> list[Json]:
@@ -46,9 +46,12 @@ def summary_parts(source: ParsedRequest, view: PromptView) -> list[Json]:
     first = min((i for i in asked if history.blocks[i].placeholders), default=layout.cut)
     live = sorted({*asked, *(index for index in numbered if index > first)})
     past = sorted({*said, *numbered} - {*live})
-    opening = "\n\n".join(
-        filter(None, [_FRAME, _quoted(layout.summary), "Earlier messages, verbatim and oldest first:" * bool(past)])
-    )
+    record = [
+        _quoted(view.summary),
+        _quoted(view.excerpts),
+        "Earlier messages, verbatim and oldest first:" * bool(past),
+    ]
+    opening = "\n\n".join(filter(None, [_FRAME, *record]))
     closing = f"{_CLOSE}\nThe latest request, which the turns below are working on:" if live else _CLOSE
     return [dialect.text_part(opening), *copies(past), dialect.text_part(closing), *copies(live)]
 

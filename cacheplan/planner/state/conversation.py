@@ -162,6 +162,7 @@ def next_step(prompt: Prompt, context: CallContext, stored: StoredState) -> Step
         specialists_from_call=last.specialists_from_call,
         edits_from_call=last.edits_from_call,
         preparing_since=last.preparing_since,
+        appraised_on=last.appraised_on,
         verdict=last.verdict,
     )
 

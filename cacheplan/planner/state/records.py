@@ -10,8 +10,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from pydantic import TypeAdapter
 
 from cacheplan.cost_models.forecast import Pace
+from cacheplan.planner.state.quotations import Quotation
 
-FORMAT_VERSION = 1
+_FORMATS = {"step": 1, "layout": 2, "note": 1}
+"""The version that each kind of record is written in. Layouts of version 1 have plain strings for quotations."""
 
 Action: TypeAlias = Literal["preserve", "compress", "summarize"]
 
@@ -28,7 +30,9 @@ class Layout:
     start: int = 0
     cut: int = 0
     """A summary replaces the blocks from `start` to `cut`."""
-    summary: str = ""
+    summary: Quotation = ""
+    excerpts: Quotation = ""
+    """The passages of that range that are worth keeping beside the summary."""
     native_summary: tuple[dict[str, Any], ...] = ()
     copied: tuple[int, ...] = ()
     """Blocks of that range that are sent verbatim beside the summary."""
@@ -38,7 +42,7 @@ class Layout:
     """Copied blocks from here on are the request still being worked on."""
     summary_saves: float = 0.0
     generation: int = 0
-    stubs: dict[int, tuple[str, float]] = field(default_factory=dict)
+    stubs: dict[int, tuple[Quotation, float]] = field(default_factory=dict)
     """By block: the text that replaces it, and the tokens saved."""
     cleared: int = 0
     """The provider clears the results before this position; their stubs are empty."""
@@ -151,6 +155,8 @@ class Step:
     """Back-offs: after a failed specialist, and after a loop that followed an edit."""
     preparing_since: int = 0
     """The call on which a summary was left to be written in the background."""
+    appraised_on: int = 0
+    """The last call on which the old content was appraised."""
     renewed_at: float = 0.0
     """When a ping last renewed the cache."""
     verdict: str = "progress"
@@ -199,13 +205,13 @@ def _adapter(kind: str) -> TypeAdapter[Any]:
 
 
 def encode(record: Record) -> bytes:
-    return b"%d %s " % (FORMAT_VERSION, record.kind.encode()) + _adapter(record.kind).dump_json(record)
+    return b"%d %s " % (_FORMATS[record.kind], record.kind.encode()) + _adapter(record.kind).dump_json(record)
 
 
 def decode(value: bytes) -> Record:
     """Raises ValueError for a damaged record, or one from a later release."""
     version, kind, body = value.split(b" ", 2)
-    if int(version) != FORMAT_VERSION or kind not in (b"step", b"layout", b"note"):
-        raise ValueError(f"stored state is not in format {FORMAT_VERSION}")
+    if not 1 <= int(version) <= _FORMATS.get(kind.decode(), 0):
+        raise ValueError("stored state is in an unknown format")
     record: Record = _adapter(kind.decode()).validate_json(body)
     return record

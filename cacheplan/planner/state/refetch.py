@@ -1,17 +1,22 @@
 """Watches what an edit does to an agent: whether it fetches again what was removed, or starts to loop."""
 
-from cacheplan.cost_models.loss import HARSH
+from bisect import bisect_right
+from collections import Counter
+from itertools import accumulate
+
+from cacheplan.cost_models.loss import HARSH, STANDARD
 from cacheplan.planner.call import CallInProgress
 from cacheplan.planner.effects import Routine, Watch
 from cacheplan.planner.log import SpecialistRun
 from cacheplan.planner.request.history import History
 from cacheplan.planner.state.conversation import BACK_OFF_CALLS
 from cacheplan.planner.state.records import Layout
-from cacheplan.providers.blocks import Block, Kind
+from cacheplan.planner.state.stats import AccountStats
+from cacheplan.providers.blocks import Kind
 
 CALLS_WATCHED = 8
 _LOOP_WINDOW_CALLS = 12
-_PROBE_CHARS = 64
+_SAMPLE_CHARS = 64
 
 
 def learn_from_last_edit(call: CallInProgress) -> Routine[None]:
@@ -19,7 +24,7 @@ def learn_from_last_edit(call: CallInProgress) -> Routine[None]:
     history, layout, step, context, log = call.view.prompt.history, call.view.layout, call.step, call.context, call.log
     since_edit = step.pace.calls - layout.made_on_call if layout.removed > 0 else -1
     if since_edit == CALLS_WATCHED:
-        context.stats.refetched(refetched_tokens(history, layout) * step.scale, layout.removed * step.scale)
+        _count_refetches(history, layout, step.scale, context.stats)
     if context.monitored:
         label, cost_usd = yield Watch(history.blocks, step.verdict)
         step.verdict = label or step.verdict
@@ -27,24 +32,34 @@ def learn_from_last_edit(call: CallInProgress) -> Routine[None]:
             log.runs.append(SpecialistRun("classify", cost_usd))
         if label == "loop" and 0 < since_edit <= _LOOP_WINDOW_CALLS and step.edits_from_call <= step.pace.calls:
             step.edits_from_call = step.pace.calls + 2 * BACK_OFF_CALLS
-            context.stats.refetched(HARSH.refetched_share * layout.removed, layout.removed)
+            context.stats.refetched(HARSH.refetched_share * layout.removed, 0, layout.removed)
 
 
-def refetched_tokens(history: History, layout: Layout) -> float:
+def sample_of(text: str) -> str:
+    """The middle of a text, by which it is recognised. Empty for one that is too short."""
+    start = (len(text) - _SAMPLE_CHARS) // 2
+    return text[start : start + _SAMPLE_CHARS] if start >= 0 else ""
+
+
+def _count_refetches(history: History, layout: Layout, scale: float, stats: AccountStats) -> None:
     """Results since the last batch that repeat what it removed, less what the agent repeated anyway before it."""
-    blocks = history.blocks
-    removed = [blocks[index] for index in range(layout.removed_from, layout.frontier) if layout.hides(index)]
-    text = "\0".join(block.text for block in removed)
+    blocks, callers = history.blocks, history.callers
+    removed = [index for index in range(layout.removed_from, layout.frontier) if layout.hides(index)]
+    text, ends = "\0".join(blocks[i].text for i in removed), list(accumulate(len(blocks[i].text) + 1 for i in removed))
 
-    def repeats(block: Block) -> bool:
-        middle = max(len(block.text) - _PROBE_CHARS, 0) // 2
-        return len(block.text) >= _PROBE_CHARS and block.text[middle : middle + _PROBE_CHARS] in text
+    def split(start: int, end: int) -> tuple[list[tuple[int, float]], float]:
+        """Of each repeat, the block that it repeats and its tokens. And the tokens of the other results."""
+        results = [(block, sample_of(block.text)) for block in blocks[start:end] if block.kind == Kind.RESULT]
+        places = [(text.find(sample) if sample else -1, block.tokens) for block, sample in results]
+        repeats = [(removed[bisect_right(ends, at)], tokens) for at, tokens in places if at >= 0]
+        return repeats, sum(tokens for at, tokens in places if at < 0)
 
-    def split(start: int, end: int) -> tuple[float, float]:
-        results = [(block.tokens, repeats(block)) for block in blocks[start:end] if block.kind == Kind.RESULT]
-        return sum(tokens for tokens, again in results if again), sum(tokens for tokens, again in results if not again)
-
-    repeated_before, new_before = split(layout.frontier, layout.made_at)
-    repeated, new = split(layout.made_at, len(blocks))
-    habit = min(repeated_before / (new_before + 1) * new, repeated)
-    return repeated - habit
+    (earlier, new_before), (repeats, new) = split(layout.frontier, layout.made_at), split(layout.made_at, len(blocks))
+    habit = new / (new_before + 1)
+    tokens = sum(tokens for _, tokens in repeats) - habit * sum(tokens for _, tokens in earlier)
+    stats.refetched(max(tokens, 0) * scale, max(len(repeats) - habit * len(earlier), 0), layout.removed * scale)
+    again = {index for index, _ in repeats}
+    by_tool = [(call.tool, index in again) for index in removed if (call := callers[index])]
+    seen = Counter(tool for tool, was_fetched in by_tool if was_fetched)
+    for tool, count in Counter(tool for tool, _ in by_tool).items():
+        stats.values.refetched(tool, count * STANDARD.refetched_share, seen[tool])

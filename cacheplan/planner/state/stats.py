@@ -11,11 +11,12 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from cacheplan.cost_models.forecast import Forecaster, shipped_prior
-from cacheplan.cost_models.loss import Loss, loss_at
+from cacheplan.cost_models.loss import Loss
 from cacheplan.cost_models.models import Model, Usage
 from cacheplan.planner.request.prompt import PromptView
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.state.records import CallKind, Step, StoredState
+from cacheplan.planner.state.value_stats import ValueStats
 from cacheplan.providers.cache import PrefixCache
 
 MINIMUM_MARGIN = 0.7
@@ -266,11 +267,12 @@ class AccountStats:
 
     def __init__(self, settings: Settings) -> None:
         self.forecaster = Forecaster(settings.forecast or shipped_prior())
-        self.reuse = Reuse()
+        self.reuse, self.values = Reuse(), ValueStats()
         self._models: dict[str, ModelStats] = {}
         self._least_loss = self.loss = settings.least_loss
         self._removed = float(_PRIOR_REMOVED_TOKENS)
         self._refetched = self._removed * self.loss.refetched_share
+        self._extra_calls = self.loss.extra_calls(self._removed)
 
     def of(self, model: Model) -> ModelStats:
         if model.name not in self._models:
@@ -320,10 +322,10 @@ class AccountStats:
             marks = ()
         return replace(step, scale=scale, measured=usage.prompt, marks=marks, observed=True, taken_over=taken_over)
 
-    def refetched(self, tokens: float, removed: float) -> None:
+    def refetched(self, tokens: float, calls: float, removed: float) -> None:
         self._removed = 0.95 * self._removed + removed
-        self._refetched = 0.95 * self._refetched + tokens
-        share = round(min(max(self._refetched / self._removed, 0), 1) / _LOSS_STEP) * _LOSS_STEP
-        least = self._least_loss
+        self._refetched, self._extra_calls = 0.95 * self._refetched + tokens, 0.95 * self._extra_calls + calls
+        share = round(min(self._refetched / self._removed, 1) / _LOSS_STEP) * _LOSS_STEP
+        calls_per_1k = round(1000 * self._extra_calls / self._removed / _LOSS_STEP) * _LOSS_STEP
         # An agent can pay for lost context in ways that we cannot see, so evidence only ever raises the price.
-        self.loss = Loss(*map(max, loss_at(share), least)) if share > least.refetched_share + 1e-9 else least
+        self.loss = Loss(*map(max, self._least_loss, (round(share, 2), round(calls_per_1k, 2))))

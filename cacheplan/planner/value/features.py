@@ -40,7 +40,7 @@ def describe(history: History, scans: Sequence[Scan], first: int, floor: int, sc
 
     offsets = np.cumsum(counts) - counts
     places = _Places(block, kinds[block], stays[block], turns_ago[block])
-    last_said = max(np.flatnonzero(kinds == Kind.USER), default=-1)
+    last_said = max(np.flatnonzero(kinds == Kind.USER).tolist(), default=-1)
     by_block, files = _block_features(history, scans, first, turns_ago)
     columns = [
         *by_block[block].T,
@@ -116,7 +116,15 @@ def _line_features(hashes: Hashes, places: _Places) -> list[Array]:
     just_quoted = places.total(at, 1 / (1 + lines.turns_since(in_call) / 8) * ~in_call) / count
     again = places.total(at, only_here * np.log(np.maximum(lines.count(lines.kind == Kind.RESULT), 1))) / count
     share = alone / count
-    return [np.log1p(alone), share, places.in_block(share), quoted, places.around(quoted), places.around(just_quoted), again]
+    return [
+        np.log1p(alone),
+        share,
+        places.in_block(share),
+        quoted,
+        places.around(quoted),
+        places.around(just_quoted),
+        again,
+    ]
 
 
 def _name_features(hashes: Hashes, places: _Places, last_said: int, files: Array) -> list[Array]:
@@ -158,7 +166,11 @@ def _block_features(history: History, scans: Sequence[Scan], first: int, turns_a
                     written.setdefault(file, []).append(at)
         elif block.kind != Kind.RESULT:
             mentioned.update(dict.fromkeys(one.names.values.tolist(), ago[at]))
-    tasks = [end - first for end in history.turn_ends if first <= end < first + len(blocks) and blocks[end - first].kind == Kind.USER]
+    tasks = [
+        end - first
+        for end in history.turn_ends
+        if first <= end < first + len(blocks) and blocks[end - first].kind == Kind.USER
+    ]
     writes = [at for at, one in enumerate(scans) if one.writes]
     task_age = ago[tasks[-1]] if tasks else _NEVER
     state = (task_age, ago[writes[-1]] if writes else _NEVER, sum(ago[at] < 10 for at in writes))
@@ -167,7 +179,9 @@ def _block_features(history: History, scans: Sequence[Scan], first: int, turns_a
     for at, (block, one) in enumerate(zip(blocks, scans, strict=True)):
         call = call_at.get(id(history.callers[first + at] or block))
         files = () if call is None else scans[call].files
-        uses, edits = (max((by_file.get(file, []) for file in files), key=len, default=[]) for by_file in (named, written))
+        uses, edits = (
+            max((by_file.get(file, []) for file in files), key=len, default=[]) for by_file in (named, written)
+        )
         rows.append(
             (
                 block.kind == Kind.RESULT,

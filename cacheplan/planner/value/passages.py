@@ -14,7 +14,8 @@ Span: TypeAlias = tuple[int, int]
 
 GAP_TOKENS = 7
 import os
-A,B,C=map(int,os.environ.get("PS","100,200,320").split(","))
+
+A, B, C = map(int, os.environ.get("PS", "100,200,320").split(","))
 _PASSAGE = re.compile(
     rf"""
       .{{{A},{C}}}?\n[^\n\w]*+\d*+[^\n\w]*+\n              # lines, up to one that is blank or closes a bracket
@@ -44,6 +45,13 @@ def quotable(block: Block) -> str:
     return "".join(f"{key}:\n{value}\n" if "\n" in value else f"{key}: {value}\n" for key, value in arguments_of(block))
 
 
+def argument_spans(call: Block) -> Iterator[tuple[int, int, int]]:
+    """Where each argument's name and its value start in the quotable text, and where it ends."""
+    start = 0
+    for key, value in arguments_of(call):
+        yield start, start + len(key) + 2, (start := start + len(key) + len(value) + 3)
+
+
 def arguments_of(call: Block) -> Iterator[tuple[str, str]]:
     """Each value, with the nearest name above it."""
     try:
@@ -56,3 +64,28 @@ def arguments_of(call: Block) -> Iterator[tuple[str, str]]:
             pending.extend(reversed(value.items() if isinstance(value, dict) else [(key, item) for item in value]))
         else:
             yield key, value if isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def with_gaps(text: str, spans: Iterable[Span]) -> Iterator[str | Span]:
+    """Ascending spans, joined where they touch, with a mark for each part of the text that they leave out."""
+    start = end = 0
+    for next_start, next_end in (*spans, (len(text), len(text))):
+        if next_start > end:
+            if end > start:
+                yield start, end
+            yield _gap(text, end, next_start)
+            start = next_start
+        end = max(end, next_end)
+    if end > start:
+        yield start, end
+
+
+def excerpt(text: str, spans: Iterable[Span]) -> str:
+    return "".join(one if isinstance(one, str) else text[one[0] : one[1]] for one in with_gaps(text, spans))
+
+
+def _gap(text: str, start: int, end: int) -> str:
+    if (start and text[start - 1] != "\n") or (end < len(text) and text[end - 1] != "\n"):
+        return "[…]" + ("\n" if text[end - 1] == "\n" else " " * (end < len(text)))
+    lines = text.count("\n", start, end - 1) + 1
+    return f"[… {lines} line{'s' * (lines > 1)}]" + "\n" * (end < len(text))

@@ -10,8 +10,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+from cacheplan.planner.request.history import History
 from cacheplan.planner.request.prompt import PromptView
-from cacheplan.providers.blocks import Block
+from cacheplan.providers.blocks import Block, Kind, text_block
 from cacheplan.simulations.replay.needs import Fact, Need, readable, without_prefixes
 
 _LONGEST_LINE = 300
@@ -33,6 +34,7 @@ class LoggedBlocks:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
         self._places: list[list[int]] = []
+        self._layout_id = self._summary = ""
 
     def extend(self, blocks: Sequence[Block], start: int) -> None:
         self.blocks += blocks
@@ -42,10 +44,12 @@ class LoggedBlocks:
         del self.blocks[logged:]
         self._places = [[place for place in places if place < replayed] for places in self._places[:logged]]
 
-    def returned(self, source: int, place: int) -> Block:
-        """A copy of a logged block's text, as the result that stands at `place`."""
-        self._places[source].append(place)
-        return replace(self.blocks[source], text=readable(self.blocks[source]))
+    def fetch_again(self, source: int, place: int, history: History) -> tuple[Block, Block]:
+        """A call at `place`, like the one that first gave a logged block, and that block's text as its result."""
+        block, call = self.blocks[source], history.callers[self._places[source][0]]
+        self._places[source].append(place + 1)
+        again, result = fetched(call.tool if call else "read", readable(block), block.tokens, f"missed-{place}")
+        return replace(again, text=call.text) if call else again, result
 
     def misses(self, needs: Iterable[Need], view: PromptView) -> Iterator[Miss]:
         """What one miss brings back meets the same call's other needs."""
@@ -63,12 +67,18 @@ class LoggedBlocks:
         holders, hides = fact.holders[::-1], view.layout.hides
         if any(not hides(place) for holder in holders for place in self._places[holder]):
             return True
-        summary = view.summary
+        if view.layout.id != self._layout_id:
+            self._layout_id, self._summary = view.layout.id, f"{view.summary}\n{view.excerpts}"
         for holder in holders:
-            for shown in (summary, *map(view.left_of, self._places[holder])):
+            for shown in (self._summary, *map(view.stub, self._places[holder])):
                 if fact.text in shown and (is_line or stands_whole(fact.text, readable(self.blocks[holder]), shown)):
                     return True
         return False
+
+
+def fetched(tool: str, text: str, tokens: float, call_id: str) -> tuple[Block, Block]:
+    """A call that the log does not have, and its result."""
+    return text_block(Kind.CALL, "{}", 0.0, tool or "read", call_id), text_block(Kind.RESULT, text, tokens, "", call_id)
 
 
 def stands_whole(fact: str, original: str, shown: str) -> bool:

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from math import inf
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from cacheplan.cost_models.catalog import find_model
-from cacheplan.cost_models.loss import STANDARD, Loss
+from cacheplan.cost_models.loss import EXTRA_CALL_OUTPUT_TOKENS, STANDARD, Loss
 from cacheplan.cost_models.models import Model, Usage
+from cacheplan.cost_models.need import NeedModel
 from cacheplan.planner.call import CallContext, Decision
 from cacheplan.planner.decide.candidates import SUMMARY_FRAME_TOKENS
 from cacheplan.planner.decide.decision import LeastExpectedCost, Policy
@@ -16,25 +18,28 @@ from cacheplan.planner.decide.horizon import summary_cost
 from cacheplan.planner.decide.idle import IdleAction, next_idle_action, prepare_summary, record_ping
 from cacheplan.planner.effects import Compress, Effect, Forget, Load, Routine, Save, Summarize, T
 from cacheplan.planner.log import PlanLog
-from cacheplan.planner.protocols import Compressed, CompressJob, Fee, Summary
+from cacheplan.planner.protocols import Fee, Summary
 from cacheplan.planner.request.estimates import SizeEstimates
 from cacheplan.planner.request.history import History
 from cacheplan.planner.request.prompt import Head, Prompt, PromptView
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.stages import plan_call
 from cacheplan.planner.state.records import Record
+from cacheplan.planner.state.refetch import sample_of
 from cacheplan.planner.state.stats import AccountStats
+from cacheplan.planner.value.passages import quotable
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.cache import PrefixCache
-from cacheplan.providers.plain import digest_of
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.routines import run
-from cacheplan.simulations.replay.retention import Fact, needed_facts
+from cacheplan.simulations.replay.misses import LoggedBlocks, fetched
+from cacheplan.simulations.replay.needs import Need, needs_of
 from cacheplan.simulations.trace import LoggedCall, Trace
 from cacheplan.specialists.compress_local import LocalCompressor
 from cacheplan.specialists.summarize_local import LocalSummarizer
 
 OUTPUT_RESERVE_TOKENS = 8192
+_MOST_PER_ESTIMATE = 4
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,10 @@ class Scenario:
     summary_fee: Fee | None = None
     """None: the conversation's own model writes summaries."""
     long_lifetime: bool = True
-    retention: bool = False
-    """Count the facts kept. Stubs and summaries then have the local specialists' text, at the same size and fee."""
+    misses: bool = True
+    """Count and charge the needs that a prompt no longer meets. Summaries then have the local summarizer's text."""
+    need_model: NeedModel | None = None
+    """In place of the planner's own."""
     timeline: bool = False
 
     def model_of(self, trace: Trace) -> Model:
@@ -96,8 +103,9 @@ class ReplayResult:
     compressions: int = 0
     summaries: int = 0
     waited_seconds: float = 0.0
-    facts_needed: int = 0
-    facts_kept: int = 0
+    needs: int = 0
+    edit_misses: int = 0
+    other_misses: int = 0
     succeeded: bool | None = None
     timeline: list[TimelinePoint] = field(default_factory=list)
 
@@ -132,6 +140,7 @@ def replay(
     Conversations never share a cache, since logs rarely show whether their system prompts were the same.
     """
     stats, clock = AccountStats(scenario.settings), 0.0
+    stats.values.own_model = scenario.need_model
     for number, trace in enumerate(traces):
         if not trace.calls:
             continue
@@ -147,7 +156,7 @@ def prompt_limit(model: Model) -> float:
 
 
 class _ExactSizes(SizeEstimates):
-    """A log's sizes. A stub or summary is charged its whole budget, so that its text need not be written."""
+    """A log's sizes. A summary is charged its whole budget, as if a model had written it."""
 
     measured_error, unmeasured_error, keep_margin = 0.0, 0.0, 1.0
 
@@ -155,9 +164,13 @@ class _ExactSizes(SizeEstimates):
         return inf  # asked only of a request that is over the window, which is then certain
 
     def per_estimate(self, block: Block) -> float:
-        return block.tokens / max(estimate_tokens(block.text), 1)
+        return block.tokens / max(estimate_tokens(quotable(block)), 1)
 
-    def of_replacement(self, text: str, budget: float) -> float:
+    def of_stub(self, text: str, block: Block, budget: float) -> float:
+        has_its_text = self.per_estimate(block) < _MOST_PER_ESTIMATE
+        return super().of_stub(text, block, budget) if has_its_text else budget
+
+    def of_summary(self, text: str, budget: float) -> float:
         return budget
 
 
@@ -187,20 +200,19 @@ class _Replay:
         trace, scenario, model = self.trace, self.scenario, self.model
         history, limit = History(scenario.settings), prompt_limit(model)
         long_lifetime = scenario.offers_long_lifetime(model)
-        facts = needed_facts(trace) if scenario.retention else None
+        needs, logged = needs_of(trace) if scenario.misses else None, LoggedBlocks()
         pending: list[Block] = []
         ends: list[tuple[int, int]] = []  # after each call's reply: blocks in the history, and logged blocks
-        places: list[int] = []  # of the logged blocks, since re-fetches come between them
         last: Decision | None = None
         for number, call in enumerate(trace.calls):
             kept = None
             if call.rewound_to is not None:
                 history, pending = history.extended(pending), []
                 del ends[call.rewound_to :]
-                kept, logged = ends[-1] if ends else (0, 0)
-                del places[logged:]
+                kept, kept_of_log = ends[-1] if ends else (0, 0)
+                logged.rewind(kept_of_log, kept)
             start = (len(history.blocks) if kept is None else kept) + len(pending)
-            places.extend(range(start, start + len(call.added)))
+            logged.extend(call.added, start)
             history = history.extended([*pending, *call.added], kept)
             if last is not None:
                 self._idle(last, trace.calls[number - 1], call.started + self.offset)
@@ -216,11 +228,11 @@ class _Replay:
             )
             last = self._perform(plan_call(prompt, context, PlanLog()))
             refetched = self._bill(last, call)
-            if facts is not None:
-                self._count_facts(facts[number], places, last.view)
-            places.extend(range(len(history.blocks), len(history.blocks) + len(call.reply)))
+            logged.extend(call.reply, len(history.blocks))
             pending = [*call.reply, *refetched]
-            ends.append((len(history.blocks) + len(pending), len(places)))
+            if needs is not None:
+                pending += self._charge_misses(needs[number], logged, last.view, len(history.blocks) + len(pending))
+            ends.append((len(history.blocks) + len(pending), len(logged.blocks)))
         if last is not None:
             self._idle(last, trace.calls[-1], float("inf"))
         return self.result
@@ -250,7 +262,9 @@ class _Replay:
         removed = max(decision.inputs.size - size, 0)
         result.removed_tokens += removed
         result.loss_usd += self.scenario.loss.extra_calls_cost(prices, removed, size)
-        return _refetch(before, view, removed * self.scenario.loss.refetched_share)
+        return _flat_loss(
+            before, view, removed * self.scenario.loss.refetched_share, self.scenario.loss.extra_calls(removed)
+        )
 
     def _idle(self, decision: Decision, call: LoggedCall, until: float) -> None:
         """Runs the idle actions that come before the next call. After the last call they are all wasted."""
@@ -289,13 +303,8 @@ class _Replay:
         if isinstance(effect, Forget):
             return [store.pop(key, None) for key in effect.keys]
         if isinstance(effect, Compress):
-            return self._compress(effect.job)
+            return LocalCompressor().compress(effect.job)
         return self._summarize(effect) if isinstance(effect, Summarize) else None
-
-    def _compress(self, job: CompressJob) -> Compressed:
-        if job.mode == "old" and not self.scenario.retention:
-            return Compressed(["A stub."] * len(job.excerpts))
-        return LocalCompressor().compress(job)
 
     def _summarize(self, effect: Summarize) -> Summary:
         prices, written = self.model.prices, self.scenario.settings.summary_tokens
@@ -310,45 +319,33 @@ class _Replay:
                 prices, Fee() if effect.route == "local" else self.scenario.summary_fee, effect.tokens, written
             )
         self.result.specialists_usd += cost_usd
-        return Summary(
-            LocalSummarizer().summarize(effect.job).text if self.scenario.retention else "A summary.", cost_usd
-        )
+        return Summary(LocalSummarizer().summarize(effect.job).text if self.scenario.misses else "A summary.", cost_usd)
 
-    def _count_facts(self, facts: list[Fact], places: list[int], view: PromptView) -> None:
-        layout = view.layout
-        for fact in facts:
-            verbatim = any(not layout.hides(places[holder]) for holder in reversed(fact.holders))
-            self.result.facts_needed += 1
-            self.result.facts_kept += (
-                verbatim or fact.text in layout.summary or any(fact.text in stub for stub, _ in layout.stubs.values())
-            )
+    def _charge_misses(self, needs: list[Need], logged: LoggedBlocks, view: PromptView, place: int) -> list[Block]:
+        """Each costs one more call. Returns those calls and their results, which stand from `place` on."""
+        result, rounds = self.result, list[Block]()
+        result.needs += len(needs)
+        for miss in list(logged.misses(needs, view)) if view.layout.id else ():
+            result.edit_misses += miss.need.is_edit
+            result.other_misses += not miss.need.is_edit
+            result.loss_usd += self.model.prices.cost(Usage(read=view.size, output=EXTRA_CALL_OUTPUT_TOKENS))
+            for source in miss.sources:
+                rounds += logged.fetch_again(source, place + len(rounds), view.prompt.history)
+        return rounds
 
 
-def _refetch(before: PromptView, after: PromptView, tokens: float) -> list[Block]:
-    """One round of calls whose results repeat the most recently removed content, to exactly `tokens`."""
-    blocks = after.prompt.history.blocks
-    calls: list[Block] = []
-    results: list[Block] = []
+def _flat_loss(before: PromptView, after: PromptView, tokens: float, calls: float) -> list[Block]:
+    """One round of calls whose results come to `tokens`.
+
+    Each has just enough of a removed block's text to be recognised as a re-fetch, so that it meets no need by chance.
+    """
+    blocks, layout = after.prompt.history.blocks, after.layout
     gone = [
-        i
-        for i in range(after.layout.frontier - 1, before.layout.cut - 1, -1)
-        if after.layout.hides(i) and not before.layout.hides(i)
+        blocks[i]
+        for i in range(layout.frontier - 1, before.layout.cut - 1, -1)
+        if layout.hides(i) and not before.layout.hides(i)
     ]
-    for index in sorted(gone, key=lambda index: blocks[index].kind != Kind.RESULT) or [0]:
-        block = blocks[index]
-        if tokens <= 0:
-            break
-        taken = tokens if not gone or index == gone[-1] else min(block.tokens, tokens)
-        text = (
-            block.text[: int(len(block.text) * taken / max(block.tokens, 1e-9))] if taken < block.tokens else block.text
-        )
-        call_id = f"again-{len(blocks)}-{index}"
-        caller = after.prompt.history.callers[index]
-        calls.append(
-            Block(Kind.CALL, "{}", 0.0, digest_of(call_id.encode()), caller.tool if caller else "read", call_id)
-        )
-        results.append(Block(Kind.RESULT, text, taken, digest_of(call_id.encode() + block.digest), call_id=call_id))
-        tokens -= taken
-    if results and tokens > 0:
-        results[-1] = replace(results[-1], tokens=results[-1].tokens + tokens)
-    return [*calls, *results]
+    count = max(round(calls), 1) if tokens > 0 else 0
+    samples = cycle([sample for block in gone if (sample := sample_of(block.text))] or [""])
+    pairs = [fetched("", next(samples), tokens / count, f"again-{len(blocks)}-{number}") for number in range(count)]
+    return [block for some in zip(*pairs, strict=True) for block in some]

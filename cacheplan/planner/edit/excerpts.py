@@ -1,0 +1,63 @@
+"""Writes the excerpts that outlive a summary, each under a line that says where it comes from."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from cacheplan.planner.protocols import RECALL_TOOL
+from cacheplan.planner.request.prompt import PromptView
+from cacheplan.planner.state.quotations import Position, Quotation, storable
+from cacheplan.planner.value.passages import GAP_TOKENS, Span, argument_spans, quotable, with_gaps
+from cacheplan.providers.blocks import Block, Kind
+from cacheplan.providers.tokens import estimate_tokens
+
+_PREFACE = (
+    "Excerpts of the replaced turns, verbatim and oldest first. […] marks a gap. A file may have changed since: "
+    "where two excerpts differ, the later holds. {}"
+)
+_WITHOUT_RECALL = "To see more, read or search again; repeat other calls only if that is safe."
+_WITH_RECALL = f"{RECALL_TOOL} gives the rest, by id or by a search."
+_ORIGIN_CHARS = 200
+
+
+def excerpts_of(view: PromptView, spans: Mapping[int, Sequence[Span]]) -> tuple[Quotation, float]:
+    """The excerpts, and their size in the history's tokens."""
+    history, recalls = view.prompt.history, view.prompt.head.offers_recall
+    if not spans:
+        return "", 0.0
+    place_of = {id(block): index for index, block in enumerate(history.blocks[: max(spans) + 1])}
+    pieces: list[str | Position] = [preface := _PREFACE.format(_WITH_RECALL if recalls else _WITHOUT_RECALL)]
+    tokens = estimate_tokens(preface)
+    for index, kept in spans.items():
+        block, call = history.blocks[index], history.callers[index]
+        text, ratio = quotable(block), view.prompt.sizes.per_estimate(block)
+        origin = [*_origin(block, call, place_of[id(call or block)]), f", id {block.handle}]\n" if recalls else "]\n"]
+        body = list(with_gaps(text, _with_names(block, kept) if block.kind == Kind.CALL else kept))
+        pieces += [*origin, *(one if isinstance(one, str) else (index, *one) for one in body)]
+        tokens += sum(len(one) if isinstance(one, str) else one[2] - one[1] for one in origin) / 3
+        tokens += sum(
+            GAP_TOKENS if isinstance(one, str) else estimate_tokens(text[slice(*one)]) * ratio for one in body
+        )
+    return tuple(pieces), tokens
+
+
+def _origin(block: Block, call: Block | None, call_index: int) -> Iterator[str | Position]:
+    """Names a result by its call's first arguments."""
+    if call is None:
+        yield storable(f"\n\n[The agent's call of {block.tool}" if block.tool else "\n\n[The agent wrote")
+        return
+    yield storable(f"\n\n[Result of {call.tool}")
+    room, text = _ORIGIN_CHARS, quotable(call)
+    for start, value, end in argument_spans(call):
+        if end - start <= room and "\n" not in text[value : end - 1]:
+            yield from (", " if room < _ORIGIN_CHARS else " with ", (call_index, start, end - 1))
+            room -= end - start
+
+
+def _with_names(call: Block, kept: Sequence[Span]) -> list[Span]:
+    """A piece of an argument comes with that argument's name, and with the short arguments, such as the file's path."""
+    spans = list(kept)
+    for start, value, end in argument_spans(call):
+        if end - start <= _ORIGIN_CHARS:
+            spans.append((start, end))
+        elif any(low < end and high > start for low, high in kept):
+            spans.append((start, value))
+    return sorted(spans)

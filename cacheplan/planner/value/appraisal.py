@@ -1,0 +1,117 @@
+"""Ranks a conversation's old passages by what each is worth for its tokens, and picks those that fit a budget."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from cacheplan.cost_models.need import NeedModel
+from cacheplan.planner.request.history import History
+from cacheplan.planner.request.prompt import PromptView
+from cacheplan.planner.state.quotations import Position
+from cacheplan.planner.value.essentials import essentials
+from cacheplan.planner.value.features import OldPassages, describe
+from cacheplan.planner.value.passages import GAP_TOKENS, Span
+from cacheplan.planner.value.scan import Array, scan
+
+EDIT_WEIGHT = float(os.environ.get("EW", 3))
+"""An edit that is aimed blind can spoil a file, while a name can often be guessed."""
+_APPRAISED_TOKENS, _APPRAISED_BLOCKS = 250_000, 3000
+"""Anything older has next to no chance, and would only cost time."""
+_NEIGHBOURS = 4
+_LEAST_WORTH = 2e-6
+"""Misses saved by a token. Under this, no price of a miss repays keeping it."""
+
+
+class Selection(NamedTuple):
+    """The passages that an edit keeps, and the misses to be expected for the rest."""
+
+    rows: Array
+    tokens: float
+    misses: float
+
+
+class Appraisal:
+    """The old passages of one prompt, best first."""
+
+    def __init__(self, view: PromptView, floor: int, model: NeedModel, correction: Callable[[str], float]) -> None:
+        """`correction` gives, for a tool, how much more often its results have been fetched again than others'."""
+        history = self._history = view.prompt.history
+        old = self._old = old_passages(history, floor, view.scale)
+        of_edits, of_others = model.chances(old.features).T
+        indexes, block = np.unique(old.blocks, return_inverse=True)
+        factors = np.array([correction(call.tool) if (call := history.callers[i]) else 1.0 for i in indexes.tolist()])
+        self._misses = (EDIT_WEIGHT * _spread(of_edits, old) + of_others) * factors[block]
+        self._essential = self._touched(essentials(history, floor, view.prompt.head.offers_recall))
+        self._costs = old.tokens + GAP_TOKENS
+        self._worth = np.where(self._essential, np.inf, self._misses / self._costs)
+        self._best_first = np.argsort(-self._worth, kind="stable")
+        self._gone = ~self._sent(view)
+        self.misses_already = self.misses_in(0, floor)
+        """Of what earlier edits have removed. A new one can bring some of it back."""
+
+    def misses_in(self, start: int, end: int) -> float:
+        """For what earlier edits have removed from a range of blocks."""
+        blocks = self._old.blocks
+        return float(self._misses[self._gone & (start <= blocks) & (blocks < end)].sum())
+
+    def select(self, start: int, end: int, budget: float, among: Array | None = None) -> Selection:
+        """Of the blocks in a range, or only those `among` them: the essentials, and `budget` tokens of the rest."""
+        blocks, rows = self._old.blocks, self._best_first
+        eligible = (start <= blocks) & (blocks < end) & (True if among is None else np.isin(blocks, among))
+        rows = rows[eligible[rows]]
+        spent = np.cumsum(self._costs[rows] * ~self._essential[rows])
+        taken = (spent <= budget) & (self._worth[rows] >= _LEAST_WORTH)
+        return Selection(
+            np.sort(rows[taken]), float(self._costs[rows[taken]].sum()), float(self._misses[rows[~taken]].sum())
+        )
+
+    def tokens_by_block(self, selection: Selection) -> Array:
+        rows = selection.rows
+        return np.bincount(self._old.blocks[rows], self._costs[rows], len(self._history.blocks))
+
+    def spans(self, selection: Selection) -> dict[int, list[Span]]:
+        """By block, in order."""
+        columns = (column[selection.rows].tolist() for column in self._old[:3])
+        by_block = groupby(zip(*columns, strict=True), lambda row: row[0])
+        return {index: [(start, end) for _, start, end in rows] for index, rows in by_block}
+
+    def _sent(self, view: PromptView) -> Array:
+        layout, blocks = view.layout, self._old.blocks
+        quotations = (layout.excerpts, *(quotation for quotation, _ in layout.stubs.values()))
+        quoted = (one for quotation in quotations if not isinstance(quotation, str) for one in quotation)
+        whole = ~np.isin(blocks, list(layout.stubs)) & ((blocks < layout.start) | (blocks >= layout.cut))
+        return np.asarray(whole | self._touched(one for one in quoted if not isinstance(one, str)))
+
+    def _touched(self, positions: Iterable[Position]) -> Array:
+        """By passage, whether one of these overlaps it."""
+        old, (blocks, starts, ends) = self._old, np.array(list(positions), np.int64).reshape(-1, 3).T
+        first = np.searchsorted((old.blocks << 32) + old.ends, (blocks << 32) + starts, "right")
+        last = np.searchsorted((old.blocks << 32) + old.starts, (blocks << 32) + ends)
+        steps = np.bincount(first, None, len(old.blocks) + 1) - np.bincount(
+            np.maximum(last, first), None, len(old.blocks) + 1
+        )
+        return np.asarray(np.cumsum(steps)[:-1] > 0)
+
+
+def old_passages(history: History, floor: int, scale: float) -> OldPassages:
+    """Scans the blocks that have not been scanned yet. The history keeps the scans for later calls."""
+    first = bisect_right(history.ends, history.ends[floor] - _APPRAISED_TOKENS / scale) - 1
+    first, scans = max(first, floor - _APPRAISED_BLOCKS, 0), history.scans
+    scans += [None] * (len(history.blocks) - len(scans))
+    scans[first:] = found = [
+        one or scan(block) for one, block in zip(scans[first:], history.blocks[first:], strict=True)
+    ]
+    return describe(history, found, first, floor, scale)
+
+
+def _spread(chances: Array, old: OldPassages) -> Array:
+    """Over each passage's neighbours: an edit needs all of its lines, so a range is worth more than scattered pieces."""
+    at = np.arange(len(chances))
+    low = np.maximum(at - _NEIGHBOURS, np.searchsorted(old.blocks, old.blocks))
+    high = np.minimum(at + _NEIGHBOURS + 1, np.searchsorted(old.blocks, old.blocks, "right"))
+    chance, tokens = (np.concatenate([[0], np.cumsum(one, dtype=float)]) for one in (chances, old.tokens + 1))
+    return np.asarray((chance[high] - chance[low]) / (tokens[high] - tokens[low]) * (old.tokens + 1))
