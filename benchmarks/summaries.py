@@ -22,7 +22,7 @@ from cacheplan.simulations.readers import read_traces
 from cacheplan.simulations.replay.retention import Fact, inherited_blocks, needed_facts
 from cacheplan.simulations.trace import Trace
 from cacheplan.specialists.compress_local import LocalCompressor
-from cacheplan.specialists.facts import clip
+from cacheplan.specialists.pieces import clip
 from cacheplan.specialists.summarize_local import LocalSummarizer
 
 RECENT_TOKENS = 20_000

@@ -12,14 +12,13 @@ from cacheplan.planner.protocols import Compressed, CompressJob, Excerpt, Fee
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.routines import Routine
 from cacheplan.specialists.compress_local import LocalCompressor
-from cacheplan.specialists.facts import clip
 from cacheplan.specialists.file_contents import shows_file_contents
 from cacheplan.specialists.model_caller import ModelCaller
+from cacheplan.specialists.pieces import clip, keys_of, split
 from cacheplan.specialists.quoting import escaped, pack, quote
 from cacheplan.specialists.steps import TIMEOUT_SECONDS, Tab, adrive, drive
 
-# A line, or for a long one a run of sentences, records or words. Together they are the whole text.
-_LINE = re.compile(r"[^\n]{0,300}(?:\n|\Z)|[^\n]{40,300}(?:[.!?] |。|\},)|[^\n]{40,300}[ ,]|[^\n]{1,300}")
+_LINE_TOKENS = 80
 _GAP_TOKENS = 10
 _ANSWER_TOKENS = 1500
 _LATER_NEED = "What will an agent need later: paths, identifiers, numbers, error messages and outcomes?"
@@ -52,20 +51,20 @@ class RemoteCompressor(ABC):
         with Tab() as tab:
             texts = list(LocalCompressor().compress(job).texts)
             # All excerpts go in one request, because the fee allows for one wait a job.
-            split = {n: _lines(one.text) for n, one in enumerate(job.excerpts) if _is_for_back_end(one, job)}
-            places = [(n, at) for n, lines in split.items() for at in range(len(lines))]
+            lines_of = {n: _lines(one) for n, one in enumerate(job.excerpts) if _is_for_back_end(one, job)}
+            places = [(n, at) for n, lines in lines_of.items() for at in range(len(lines))]
             if not places:
                 return Compressed(texts)
-            budget = sum(job.excerpts[n].max_tokens for n in split)
+            budget = sum(job.excerpts[n].max_tokens for n in lines_of)
             chosen = yield from self._choose(
-                [split[n][at] for n, at in places], job.question or _LATER_NEED, budget, tab
+                [lines_of[n][at] for n, at in places], job.question or _LATER_NEED, budget, tab
             )
             wanted: dict[int, list[int]] = {}
             for position in dict.fromkeys(chosen):
                 n, at = places[position]
                 wanted.setdefault(n, []).append(at)
             for n, order in wanted.items():
-                texts[n] = _selection(split[n], order, job.excerpts[n].max_tokens) or texts[n]
+                texts[n] = _selection(lines_of[n], order, job.excerpts[n].max_tokens) or texts[n]
             return Compressed(texts, tab.usd)
 
 
@@ -74,17 +73,21 @@ def _is_for_back_end(excerpt: Excerpt, job: CompressJob) -> bool:
     return job.mode != "lossless" and too_long and not shows_file_contents(excerpt.tool, excerpt.arguments)
 
 
-def _lines(text: str) -> list[str]:
-    return [line for line in _LINE.findall(text) if line]
+def _lines(excerpt: Excerpt) -> list[str]:
+    room = excerpt.max_tokens - 2 * _GAP_TOKENS
+    return split(excerpt.text, min(_LINE_TOKENS, room), room)
 
 
 def _selection(lines: list[str], order: Iterable[int], max_tokens: float) -> str:
     kept: set[int] = set()
-    room = max_tokens - _GAP_TOKENS
+    room, keys = max_tokens - _GAP_TOKENS, keys_of(lines)
     for at in order:
-        tokens = estimate_tokens(lines[at]) + _GAP_TOKENS * (1 - (at - 1 in kept) - (at + 1 in kept))
+        new = {at, keys.get(at, at)} - kept
+        tokens = 0.0
+        for each in new:
+            tokens += estimate_tokens(lines[each]) + _GAP_TOKENS * (1 - (each - 1 in kept) - (each + 1 in kept))
         if tokens <= room:
-            kept.add(at)
+            kept |= new
             room -= tokens
     runs = []
     for is_kept, run in groupby(range(len(lines)), kept.__contains__):

@@ -12,13 +12,12 @@ from cacheplan.providers.answers import answer_in_text
 from cacheplan.providers.refusals import Refusal
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.routines import Routine
-from cacheplan.specialists.facts import carried_facts, clip
 from cacheplan.specialists.model_caller import ModelCaller
+from cacheplan.specialists.pieces import clip
 from cacheplan.specialists.quoting import pack, quote, quote_blocks
 from cacheplan.specialists.steps import TIMEOUT_SECONDS, Call, Tab, adrive, drive
 from cacheplan.specialists.summarize_local import LocalSummarizer
 
-_FACTS_SHARE = 1 / 3
 _WORDS_PER_TOKEN = 0.55
 _INSTRUCTION_TOKENS = 150
 _ASSUMED_SECONDS = 20.0
@@ -28,10 +27,7 @@ _FREE = Fee()
 
 
 class RemoteSummarizer(ABC):
-    """The base of summarizers that call a back end.
-
-    It reads the history in parts, each after the summary so far, then copies exact identifiers beside the result.
-    """
+    """The base of summarizers that call a back end. It reads the history in parts, each after the summary so far."""
 
     fee: Fee | None
 
@@ -57,22 +53,19 @@ class RemoteSummarizer(ABC):
                 text = clip(text, job.max_tokens // 2)
                 rest = replace(job, max_tokens=int(job.max_tokens - estimate_tokens(text)) - 2)
                 return Summary(clip(f"{text}\n\n{LocalSummarizer().summarize(rest).text}", job.max_tokens), tab.usd)
-            spare = job.max_tokens - estimate_tokens(text)
-            facts = carried_facts(job, min(spare - 2, job.max_tokens * _FACTS_SHARE), text)
-            return Summary(clip(f"{text}\n\n{facts}".rstrip(), job.max_tokens), tab.usd)
+            return Summary(clip(text, job.max_tokens), tab.usd)
 
     def _drafts(self, job: SummaryJob, tab: Tab) -> Routine[list[str]]:
         """The summary as it stood after each part."""
-        prose_tokens = job.max_tokens * (1 - _FACTS_SHARE)
-        instruction = SUMMARY_INSTRUCTION.format(words=int(prose_tokens * _WORDS_PER_TOKEN))
+        instruction = SUMMARY_INSTRUCTION.format(words=int(job.max_tokens * _WORDS_PER_TOKEN))
         summary_tokens = max(job.max_tokens, estimate_tokens(job.previous))
-        room = self._prompt_room(prose_tokens) - summary_tokens - _INSTRUCTION_TOKENS
+        room = self._prompt_room(job.max_tokens) - summary_tokens - _INSTRUCTION_TOKENS
         if room < _INSTRUCTION_TOKENS:
             raise SpecialistError(f"the summarizer's window is too small for a summary of {job.max_tokens} tokens")
         summary, drafts = job.previous, []
         for part in pack(quote_blocks(job.unread or job.blocks[job.covered :], room), room):
             earlier = quote("earlier_summary", summary) if summary else ""
-            written = yield from self._write(earlier + "".join(part), instruction, prose_tokens, tab)
+            written = yield from self._write(earlier + "".join(part), instruction, job.max_tokens, tab)
             drafts.append(summary := _checked(written, job))
         return drafts or [_checked(summary, job)]
 

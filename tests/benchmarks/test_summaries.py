@@ -14,7 +14,7 @@ def test_a_fact_from_a_removed_result_is_scored_for_each_text_that_replaces_it()
 
     compaction = {"compacted": True, "recorded_summary": "The agent looked around. " * 40}
     trace = Trace(
-        "t", "test", [], [call("word " * 500 + "src/tax.py", "ls"), call("ok", "cat src/tax.py", **compaction)]
+        "t", "test", [], [call("word\n" * 500 + "src/tax.py", "ls"), call("ok", "cat src/tax.py", **compaction)]
     )
     needed, totals = needed_facts(trace), Counter()
     score_summaries(trace, needed, totals)

@@ -74,6 +74,17 @@ def test_json_that_lacks_rows_says_how_many_and_keeps_its_total():
     assert omitted(kept, "record") + kept.count('"name"') == 200
 
 
+@pytest.mark.parametrize("as_value", [False, True])
+def test_a_long_line_is_cut_between_sentences_and_a_value_keeps_its_key(as_value):
+    clauses = [
+        f"Clause {n} lets the buyer, if he asks in writing and in time, return nothing at all." for n in range(90)
+    ]
+    text = json.dumps({"id": 1, "terms": " ".join(clauses)}) if as_value else " ".join(clauses)
+    kept = compress("relevant", text, 130, "clause 41")
+    assert clauses[41] in kept and kept.count("Clause") == sum(clause in kept for clause in clauses)
+    assert ('"terms":' in kept) == as_value
+
+
 def test_an_answer_is_found_in_one_huge_line_of_chinese():
     text = "今天天气很好。" * 5000 + "退款金额是三百元。" + "今天天气很好。" * 5000
     kept = compress("relevant", text, 300, "退款金额是多少")

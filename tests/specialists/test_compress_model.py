@@ -1,15 +1,13 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from cacheplan.cost_models.catalog import find_model
 from cacheplan.errors import SpecialistError
 from cacheplan.planner.protocols import CompressJob, Excerpt
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.specialists.compress_local import LocalCompressor
-from cacheplan.specialists.compress_model import ModelCompressor, _lines
+from cacheplan.specialists.compress_model import ModelCompressor
 from tests.fake_provider import FakeProvider, Reply
 from tests.specialists.backends import GPT, run
 
@@ -71,6 +69,7 @@ def test_a_text_larger_than_the_window_goes_in_parts():
     assert sum(record.body["messages"][0]["content"].count("|job") for record in provider.log) == 2000
 
 
-@given(st.lists(st.sampled_from(["\n", "\r\n", ". ", "},", "x" * 170, " ", "語"])).map("".join))
-def test_splitting_loses_nothing(text):
-    assert "".join(_lines(text)) == text
+def test_a_chosen_sentence_of_a_long_line_is_whole():
+    clause = "The buyer may " + "inspect and " * 40 + "not return the goods. "
+    [text] = compress('{"lines": "1"}', Excerpt(clause * 9, 200))[0].texts
+    assert text.splitlines()[1:-1] == [clause]

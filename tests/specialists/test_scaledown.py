@@ -94,7 +94,7 @@ def test_our_requests_equal_those_of_langchain_scaledown(server, service):
     peer = pytest.importorskip("langchain_scaledown._client").ScaledownClient(KEY, server.url)
     all_four(service)
     peer.compress(LOG, "job 7?")
-    peer.summarize("<user>\nFix it\n</user>\n", SUMMARY_INSTRUCTION.format(words=330), max_tokens=600)
+    peer.summarize("<user>\nFix it\n</user>\n", SUMMARY_INSTRUCTION.format(words=495), max_tokens=900)
     peer.extract("order A1", {"order_id": "The order's id"})
     peer.classify("Charged twice", {"label": {"type": "choice", "criteria": LABELS}})
     assert server.seen[:4] == server.seen[4:]

@@ -27,7 +27,7 @@ def prompts(provider):
 
 @pytest.mark.parametrize("client", ["anthropic", "openai"])
 @pytest.mark.parametrize(("prefix", "use_async"), [("", False), ("", True), ("async_", True)])
-def test_a_summary_carries_identifiers_and_costs_what_the_provider_billed(client, prefix, use_async):
+def test_a_short_summary_is_backed_by_the_local_one_and_costs_what_the_provider_billed(client, prefix, use_async):
     provider = answering()
     summary = run(ModelSummarizer(*model_of(provider, prefix + client)), "summarize", job(), use_async=use_async)
     assert summary.text.startswith("Intent: fix the totals.")
@@ -105,10 +105,22 @@ def test_a_failed_part_raises_with_the_cost_of_all_parts(fault, reason):
     assert raised.value.cost_usd == pytest.approx(provider.cost_usd) and provider.cost_usd > 0
 
 
-def test_identifiers_take_only_the_room_that_is_left():
-    paths = " ".join(f"src/module_{number}.py" for number in range(2000))
-    summary = FunctionSummarizer(lambda prompt: "word " * 800).summarize(job(paths))
-    assert "src/module_" in summary.text and estimate_tokens(summary.text) <= 900
+def test_a_models_summary_has_the_whole_budget_and_nothing_is_added():
+    asked, prose = [], "The totals are fixed. " * 150
+
+    def write(prompt):
+        asked.append(prompt)
+        return prose
+
+    assert FunctionSummarizer(write).summarize(job()).text == prose.strip()
+    assert "at most 495 words" in asked[0]
+
+
+def test_a_summary_that_is_a_bit_too_long_ends_with_a_whole_sentence():
+    text = (
+        FunctionSummarizer(lambda prompt: "Refund it, e.g. by card, unless it is disputed. " * 90).summarize(job()).text
+    )
+    assert text.endswith("disputed. …") and 850 < estimate_tokens(text) <= 900
 
 
 def test_a_function_is_charged_its_fee_and_must_return_text():
