@@ -1,8 +1,8 @@
 """Compression with no model and no network: the same job always gives the same text."""
 
 from cacheplan.planner.protocols import Compressed, CompressJob, Excerpt, Fee
+from cacheplan.planner.value.file_contents import shows_file_contents
 from cacheplan.providers.tokens import estimate_tokens
-from cacheplan.specialists.file_contents import shows_file_contents
 from cacheplan.specialists.lossless import shrink
 from cacheplan.specialists.relevant import select
 from cacheplan.specialists.stubs import stub

@@ -4,7 +4,7 @@ from cacheplan.planner.protocols import Excerpt
 from cacheplan.planner.value.file_contents import shows_file_contents
 from cacheplan.planner.value.passages import GAP_TOKENS, bounds_of, excerpt, passages_of
 from cacheplan.providers.tokens import estimate_tokens
-from cacheplan.specialists.facts import reports_error
+from cacheplan.specialists.failures import reports_error
 from cacheplan.specialists.ranking import question_terms, relevance
 
 _RANKED_PASSAGES = 400

@@ -9,7 +9,7 @@ from random import Random
 
 import numpy as np
 
-from cacheplan.cost_models.loss import loss_at
+from cacheplan.cost_models.loss import HARSH, SCENARIOS, STANDARD, Loss
 from cacheplan.planner.settings import SettingsSource
 from cacheplan.simulations.parallel import WorkerPool, shards
 from cacheplan.simulations.readers import Paths
@@ -37,6 +37,15 @@ _GROUPS = 400 * FOLDS
 """Conversations are dealt into at most this many groups, which bounds the table of costs."""
 _MORE_KEPT = (0, 5000, 10_000, 15_000, 20_000, 30_000, 40_000, 60_000, 80_000, 100_000)
 _ROOM = np.geomspace(900_000, 15_000, 60).round(-3)
+
+
+def loss_at(refetched_share: float) -> Loss:
+    """The loss on the line through the scenarios."""
+    low, high = (SCENARIOS["none"], STANDARD) if refetched_share < STANDARD.refetched_share else (STANDARD, HARSH)
+    along = (refetched_share - low.refetched_share) / (high.refetched_share - low.refetched_share)
+    return Loss(refetched_share, low.extra_calls_per_1k + along * (high.extra_calls_per_1k - low.extra_calls_per_1k))
+
+
 _LOSSES = [loss_at(step / 100) for step in range(101)]
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from cacheplan.specialists.file_contents import shows_file_contents
+from cacheplan.planner.value.file_contents import shows_file_contents
 
 PRINTING = [
     "wc -l a.py && cat a.py",

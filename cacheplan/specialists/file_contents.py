@@ -1,1 +1,0 @@
-from cacheplan.planner.value.file_contents import shows_file_contents as shows_file_contents
