@@ -20,7 +20,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    keep_tokens: NonNegativeInt = 12_000
+    keep_tokens: NonNegativeInt = 10_000
     """The latest tokens stay verbatim, unless the request could not otherwise fit."""
     summary_tokens: Annotated[int, Field(ge=100)] = 3000
     stub_share: Annotated[float, Field(ge=0, le=0.5)] = 0.03

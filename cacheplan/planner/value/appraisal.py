@@ -21,7 +21,9 @@ EDIT_WEIGHT = float(os.environ.get("EW", 3))
 """An edit that is aimed blind can spoil a file, while a name can often be guessed."""
 _APPRAISED_TOKENS, _APPRAISED_BLOCKS = 250_000, 3000
 """Anything older has next to no chance, and would only cost time."""
-_NEIGHBOURS = 4
+_NEIGHBOURS = 6
+_NEEDS_PER_MISS = 2.5
+"""What one miss brings back meets other needs too, and a summary meets some."""
 _LEAST_WORTH = 2e-6
 """Misses saved by a token. Under this, no price of a miss repays keeping it."""
 
@@ -44,7 +46,7 @@ class Appraisal:
         of_edits, of_others = model.chances(old.features).T
         indexes, block = np.unique(old.blocks, return_inverse=True)
         factors = np.array([correction(call.tool) if (call := history.callers[i]) else 1.0 for i in indexes.tolist()])
-        self._misses = (EDIT_WEIGHT * _spread(of_edits, old) + of_others) * factors[block]
+        self._misses = (EDIT_WEIGHT * _spread(of_edits, old) + of_others) * factors[block] / _NEEDS_PER_MISS
         self._essential = self._touched(essentials(history, floor, view.prompt.head.offers_recall))
         self._costs = old.tokens + GAP_TOKENS
         self._worth = np.where(self._essential, np.inf, self._misses / self._costs)

@@ -12,10 +12,10 @@ from cacheplan.providers.blocks import Block, Kind
 Span: TypeAlias = tuple[int, int]
 """Where a piece of a text starts and ends."""
 
-GAP_TOKENS = 7
+GAP_TOKENS = 3
 import os
 
-A, B, C = map(int, os.environ.get("PS", "100,200,320").split(","))
+A, B, C = map(int, os.environ.get("PS", "60,130,240").split(","))
 _PASSAGE = re.compile(
     rf"""
       .{{{A},{C}}}?\n[^\n\w]*+\d*+[^\n\w]*+\n              # lines, up to one that is blank or closes a bracket
@@ -87,5 +87,4 @@ def excerpt(text: str, spans: Iterable[Span]) -> str:
 def _gap(text: str, start: int, end: int) -> str:
     if (start and text[start - 1] != "\n") or (end < len(text) and text[end - 1] != "\n"):
         return "[…]" + ("\n" if text[end - 1] == "\n" else " " * (end < len(text)))
-    lines = text.count("\n", start, end - 1) + 1
-    return f"[… {lines} line{'s' * (lines > 1)}]" + "\n" * (end < len(text))
+    return "[…]" + "\n" * (end < len(text))

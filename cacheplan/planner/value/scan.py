@@ -16,7 +16,7 @@ Array: TypeAlias = NDArray[Any]
 _LINE = re.compile(r"(?m)^(?: *+\d++[\t→|]|(?:[^\s:]{1,200}+:)?\d++[:-]|[+-])?[ \t]*+(\S.{19,})")
 _NUMBERED = re.compile(r"(?m)^ *\d+[\t→|]")
 _WORD_BYTES = bytes(byte if byte > 127 or chr(byte).isalnum() or chr(byte) in "_./-" else 32 for byte in range(256))
-_NAME = re.compile(rb"_|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|\d{3}")
+_NAME = re.compile(rb"_|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|\d{5}|\d-\d")
 _FILE = re.compile(r"(?<![\w.-])[\w-][\w.-]{0,80}\.[a-z]{1,4}(?![\w/(.-])")
 _FILE_IN_PATH = re.compile(r"(?<=/)" + _FILE.pattern)
 _FILE_BYTES = re.compile(_FILE.pattern.encode())

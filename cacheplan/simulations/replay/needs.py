@@ -5,7 +5,8 @@ A need is one of:
 - a value that a record gave under a key;
 - a path: a word with a slash, or a file name with an extension;
 - an identifier: a word with an underscore, a capital after a small letter, or both letters and digits;
-- a number of three digits or more;
+- a number that serves as an id: five digits or more, and not round. A shorter one, such as the line to read from, is
+  the agent's own choice, and matches something in the history by chance;
 - an error string: the first four words after `error:`, `exception:`, `fatal:` or `panic:` in a tool result.
 
 This definition shares no code with the planner and the specialists that it judges.
@@ -25,11 +26,11 @@ from cacheplan.simulations.trace import Trace
 
 _WORD = re.compile(r"[\w./-]{3,}")
 _LONGEST_WORD = 300
-_FILE_OR_DECIMAL = re.compile(r"[\w-]{2,}(?:\.[\w-]+)*\.[a-z]{1,4}|[\d.]+")
-_IDENTIFIER = re.compile(r"[^\W_]_|_[^\W_]|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|\d{3}")
+_FILE_OR_VERSION = re.compile(r"[\w-]{2,}(?:\.[\w-]+)*\.[a-z]{1,4}|\d+\.\d+\.[\d.]+")
+_IDENTIFIER = re.compile(r"[^\W_]_|_[^\W_]|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|\d{2}(?!000)\d{3}(?!\d)|\d-\d\d-\d")
 _ERROR = re.compile(r": (?:(?<=[Ee]rror: )|(?<=ERROR: )|(?<=xception: )|(?<=fatal: )|(?<=panic: ))((?:\S+ ){3}\S+)")
 _ERROR_WORDS = 4
-_RECORD_VALUE = re.compile(r'": ?"([^"\\]{3,80})"')
+_RECORD_VALUE = re.compile(r'": ?(?:"([^"\\]{3,80})"|(-?\d[\d.]{2,20}))')
 _REPLACED_KEY = re.compile(r"(?i)old(?:_?(?:str|string|text|content|code))?|search_?(?:text|block)|original\w*")
 _HUNK = re.compile(r"(?m)^@@.*\n((?:[ +-].*\n|\n)+)")
 # What a tool puts before a file's line: its number, perhaps after its path, or a diff's sign.
@@ -119,7 +120,7 @@ class _History:
             held.update(_ERROR.findall(text) if block.kind == Kind.RESULT else self.errors_quoted(text))
             held.update("\n" + line for line in _long_lines(f"{text}\n{without_prefixes(text)}"))
             if block.kind == Kind.RESULT:
-                held.update('"' + value for value in _RECORD_VALUE.findall(text))
+                held.update('"' + word + number for word, number in _RECORD_VALUE.findall(text))
             for fact in held:
                 self.holders.setdefault(fact, []).append(len(self.facts))
             self.facts.append(held)
@@ -189,7 +190,7 @@ def _facts_of(word: str) -> tuple[str, ...]:
     word = word.removeprefix("./").lstrip("-").rstrip("./-")
     if not 3 <= len(word) <= _LONGEST_WORD:
         return ()
-    if "/" in word or _FILE_OR_DECIMAL.fullmatch(word):
+    if "/" in word or _FILE_OR_VERSION.fullmatch(word):
         return (word,)
     return tuple(name for name in word.split(".") if len(name) >= 3 and _IDENTIFIER.search(name))
 
