@@ -23,13 +23,13 @@ class Tap:
         self._start(response)
         # Every way to read a response goes through one of these. Compressed raw bytes mean nothing to us.
         names = ["iter_bytes"] if response.headers.get("content-encoding") else ["iter_bytes", "iter_raw"]
-        self._methods = ["a" * call.is_async + name for name in names]
-        for name in self._methods:
+        self.methods = ["a" * call.is_async + name for name in names]
+        for name in self.methods:
             setattr(response, name, partial(self._aread if call.is_async else self._read, name))
 
     def _chunks(self, method: str, chunk_size: int | None) -> Any:
         """The response's own methods are put back, since they call each other."""
-        for name in self._methods:
+        for name in self.methods:
             vars(self._first).pop(name, None)
         return getattr(self._first, method)(chunk_size)
 
@@ -46,7 +46,7 @@ class Tap:
             while (chunk := next(chunks, None)) is not None:
                 passed = self._reader.feed(chunk)
                 if self._reader.refusal and not self._reader.began:
-                    if run(self._resend(self._response.close)):
+                    if run(self._resend(chunks.close, self._response.close)):
                         chunks = self._response.iter_bytes(chunk_size)
                         continue
                     passed += self._reader.rest()
@@ -72,8 +72,7 @@ class Tap:
             while (chunk := await anext(chunks, None)) is not None:
                 passed = self._reader.feed(chunk)
                 if self._reader.refusal and not self._reader.began:
-                    if await arun(self._resend(self._response.aclose)):
-                        await chunks.aclose()
+                    if await arun(self._resend(chunks.aclose, self._response.aclose)):
                         chunks = self._response.aiter_bytes(chunk_size)
                         continue
                     passed += self._reader.rest()
@@ -95,13 +94,14 @@ class Tap:
         if passed := self._reader.rest():
             yield passed
 
-    def _resend(self, close: Callable[[], Any]) -> Routine[bool]:
+    def _resend(self, stop_reading: Callable[[], Any], close: Callable[[], Any]) -> Routine[bool]:
         """False if the caller is to see the refusal."""
         refusal, self._reader.refusal = self._reader.refusal, None
         assert refusal is not None
         self._call.refused(refusal)
         if not (request := (yield from self._call.next_request())):
             return False
+        yield stop_reading()  # a reader closes its response as it ends, which later would close the next one
         yield close()  # a pool may have only this connection
         response = http_response_of((yield from self._call.send(self._send, request)))
         self._first.close, self._first.aclose = response.close, response.aclose
