@@ -47,6 +47,8 @@ class Plan:
     idle: IdleAction | None = None
     """After `observe`, with an idle budget: what to do, and when, if no call comes first."""
     idle_spent_usd: float = 0.0
+    recall_round: int = 0
+    """How many earlier requests of the same call ended in a look-up that a wrapper answered."""
 
     @property
     def action(self) -> Action:

@@ -10,7 +10,7 @@ from cacheplan.planner.edit.layouts import batch, with_stubs, with_summary, with
 from cacheplan.planner.edit.stubs import shorten, storable
 from cacheplan.planner.effects import NativeSummary, Routine, Summarize
 from cacheplan.planner.log import PlanLog, SpecialistRun
-from cacheplan.planner.protocols import SummaryJob
+from cacheplan.planner.protocols import RECALL_TOOL, SummaryJob
 from cacheplan.planner.request.prompt import PromptView
 from cacheplan.planner.state.records import Layout
 from cacheplan.providers.blocks import Block, Kind
@@ -67,6 +67,8 @@ def shrink_new_results(view: PromptView, log: PlanLog) -> Routine[PromptView]:
             )
         elif block.tokens < _MIN_SHRUNK_TOKENS or history.is_copied(index) or _was_removed(view, block):
             continue
+        elif (call := history.callers[index]) and call.tool == RECALL_TOOL:
+            continue  # the model asked for it as it is, and its stub would be a copy in the store
         elif query := prompt.queries.get(block.call_id):
             stubs |= yield from shorten(view, {index: block.tokens * _RELEVANT_SHARE}, "relevant", log, query)
         elif history.settings.shrink_on_entry:
