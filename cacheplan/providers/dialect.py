@@ -14,6 +14,7 @@ from cacheplan.providers.limits import MediaLimits
 from cacheplan.providers.native_edits import NativeEdits
 from cacheplan.providers.plain import Json, canonical
 from cacheplan.providers.refusals import Refusal
+from cacheplan.providers.replies import Replies
 from cacheplan.providers.streams import StreamEvents
 from cacheplan.providers.tokens import Sizer
 from cacheplan.providers.usage import Receipt
@@ -69,6 +70,8 @@ class Dialect(ABC):
     """The server may have a use for the caller's markers on a model that, to us, caches by itself."""
     events: ClassVar[StreamEvents]
     """Needed only by a transport that streams, or that offers `compression_query`."""
+    replies: ClassVar[Replies]
+    """Needed only by a transport that answers the recall tool."""
     usage_parameter: ClassVar[str] = ""
     """The one that `with_usage` sets, where a stream has no usage unless it is asked for."""
     native_edits: NativeEdits | None = None

@@ -4,7 +4,7 @@ import re
 import zlib
 from abc import ABC, abstractmethod
 from base64 import b64decode, b64encode
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
 import orjson
@@ -72,6 +72,15 @@ class StreamEvents(ABC):
 
 class ServerSentEvents:
     """The framing of `text/event-stream`."""
+
+    def split(self, buffer: bytearray, chunk: bytes) -> Iterator[bytes]:
+        """Adds the chunk to the buffer, and takes out each event that is then whole."""
+        searched = len(buffer)
+        buffer += chunk
+        while length := self.length(buffer, searched):
+            yield bytes(buffer[:length])
+            del buffer[:length]
+            searched = 0
 
     def length(self, buffer: bytearray, searched: int) -> int:
         """Of the first event; 0 until it is all there."""

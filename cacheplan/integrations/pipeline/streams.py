@@ -32,13 +32,7 @@ class StreamReader:
         self.ended = False
 
     def feed(self, chunk: bytes) -> bytes:
-        searched, passed = len(self._buffer), []
-        self._buffer += chunk
-        while length := self._framing.length(self._buffer, searched):
-            passed.append(self._passed(bytes(self._buffer[:length])))
-            del self._buffer[:length]
-            searched = 0
-        return b"".join(passed)
+        return b"".join(map(self._passed, self._framing.split(self._buffer, chunk)))
 
     def rest(self) -> bytes:
         """Gives up whatever is held back."""

@@ -13,6 +13,7 @@ from cacheplan.providers.anthropic import citations
 from cacheplan.providers.anthropic.betas import add_beta, betas_of
 from cacheplan.providers.anthropic.events import AnthropicEvents
 from cacheplan.providers.anthropic.native_edits import AnthropicEdits
+from cacheplan.providers.anthropic.replies import MessageReplies
 from cacheplan.providers.blocks import Block, Kind, Link
 from cacheplan.providers.dialect import Host, Parts, Reply, SchemaChange
 from cacheplan.providers.plain import Json, count_at, dig, is_list, to_plain
@@ -48,6 +49,7 @@ class AnthropicMessages(RoleContentDialect):
     instruction_strips_thinking = True
     passes_markers_on = True
     events = AnthropicEvents()
+    replies = MessageReplies()
 
     def __init__(self, host: Host = "direct") -> None:
         super().__init__(host)

@@ -14,7 +14,9 @@ from cacheplan.errors import MalformedRequestError
 from cacheplan.providers.blocks import Block, Kind, Sized
 from cacheplan.providers.dialect import Parts, Reply, SchemaChange
 from cacheplan.providers.openai_chat.events import ChatEvents
+from cacheplan.providers.openai_chat.replies import CompletionReplies
 from cacheplan.providers.plain import Json, canonical, dig
+from cacheplan.providers.replies import Replies
 from cacheplan.providers.role_content import RoleContentDialect, block_of, required_text, signature_of
 from cacheplan.providers.streams import StreamEvents
 from cacheplan.providers.tokens import Sizer
@@ -39,6 +41,7 @@ class OpenAIChat(RoleContentDialect):
         "service_tier",
     )
     events: ClassVar[StreamEvents] = ChatEvents()
+    replies: ClassVar[Replies] = CompletionReplies()
     usage_parameter = "stream_options"
 
     def split(self, request: Mapping[str, Any]) -> Parts:

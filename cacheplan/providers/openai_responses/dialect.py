@@ -12,6 +12,7 @@ from cacheplan.providers.openai_chat.dialect import OpenAIChat, answer_of, with_
 from cacheplan.providers.openai_responses.configuration_updates import UPDATE, merged_updates
 from cacheplan.providers.openai_responses.events import ResponsesEvents
 from cacheplan.providers.openai_responses.native_edits import ResponsesEdits
+from cacheplan.providers.openai_responses.replies import ResponseReplies
 from cacheplan.providers.plain import Json, dig, is_list
 from cacheplan.providers.role_content import block_of, made_by_program, part_types, required_text
 from cacheplan.providers.tokens import Sizer
@@ -58,6 +59,7 @@ class OpenAIResponses(OpenAIChat):
     prefix_parameters = ("parallel_tool_calls", "text", "reasoning.effort", "prompt_cache_key", "service_tier")
     results_come_first = False
     events = ResponsesEvents()
+    replies = ResponseReplies()
     usage_parameter = ""
 
     def __init__(self, host: Host = "direct") -> None:
