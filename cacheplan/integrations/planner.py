@@ -14,6 +14,7 @@ from cacheplan.integrations.forking import ForkSafe
 from cacheplan.integrations.guard import log_failure
 from cacheplan.integrations.jobs import SpecialistJobs
 from cacheplan.integrations.kept_queries import KeptQueries, QueriesOf
+from cacheplan.integrations.kept_rounds import KeptRounds
 from cacheplan.integrations.pipeline.memory import CallMemory
 from cacheplan.integrations.runner import Deadline, EffectRunner, Services, seconds_in
 from cacheplan.integrations.specialist_work import LOCAL_COMPRESSOR, Specialists, StandInSummarizer, as_summarizer
@@ -31,6 +32,8 @@ from cacheplan.planner.request.declarations import without_tags
 from cacheplan.planner.request.prompt import short_hash
 from cacheplan.planner.settings import SettingsSource, load_settings
 from cacheplan.providers.apis import DIALECTS, PLAIN_API, dialect_for
+from cacheplan.providers.dialect import Dialect
+from cacheplan.providers.plain import Json
 from cacheplan.routines import Routine
 from cacheplan.specialists.monitor import Monitor
 
@@ -77,6 +80,7 @@ class Planner(ForkSafe):
         self._reporter = Reporter(None if record is None else Recorder(record, record_content))
         self._background = Background(self._engine, self._services, self._reporter)
         self.call_memory, self._queries = CallMemory(clock), KeptQueries()
+        self.kept_rounds = KeptRounds(self._services, clock, self.settings.state_ttl_seconds)
 
     def __deepcopy__(self, memo: object) -> Self:
         """A framework that copies its configuration must go on sharing the state."""
@@ -120,6 +124,10 @@ class Planner(ForkSafe):
         runner, routine = self._begin(request, api, options, preview=True)
         return await runner.arun(routine)
 
+    def can_plan(self, request: Json, dialect: Dialect) -> bool:
+        """False where the model or the parameters make a request pass through, whatever its history."""
+        return self._engine.can_plan(request, dialect)
+
     def observe(
         self, plan: Plan, response: Any, timeout_seconds: float | None = None, queries: Mapping[str, str] | None = None
     ) -> Observation | None:
@@ -159,6 +167,7 @@ class Planner(ForkSafe):
         """Deletes all that the store and this process hold for a tenant."""
         self._background.scheduler.cancel_all(tenant)
         self._jobs.forget(tenant)
+        self.kept_rounds.forget(tenant)
         for planner in filter(None, (self, vars(self).get("shadow"))):
             with planner._lock:
                 planner._engine.forget(tenant)
@@ -175,6 +184,7 @@ class Planner(ForkSafe):
         conversation = options.get("conversation")
         request = dialect_for(api if api in DIALECTS else PLAIN_API).without_generators(request)
         plan = Plan(request, api, options.get("tenant", ""), f"{short_hash(conversation)}:" if conversation else "")
+        plan.recall_round = options.get("recall_round", 0)
         if (hints := HINTS.get()) and not options.get("hints"):
             options["hints"] = hints
         if self._queries.in_use and not options.get("queries"):

@@ -71,6 +71,8 @@ class CallOptions(TypedDict, total=False):
     """With `recovery="size"`: what the provider said was too large."""
     timeout_seconds: float
     """The caller's own, of which planning may use a small share."""
+    recall_round: int
+    """How many earlier requests of the same call ended in a look-up. Such a request adds to the call's cost only."""
 
 
 class Engine:
@@ -181,6 +183,15 @@ class Engine:
             log.notes.append(f"the provider rejected the first attempt ({context.recovery}), so it was planned again")
         if self.settings.idle_budget_usd:
             yield Save(f"latest:{decision.step.conversation}", Note(decision.step.exact))
+
+    def can_plan(self, request: Json, dialect: Dialect) -> bool:
+        """False where the model or the parameters make a request pass through, whatever its history."""
+        fields = dialect.fields(request)
+        try:
+            model = model_for(fields, dialect, "", self.settings.models, self.clock())
+        except UnknownModelError:
+            return False
+        return not dialect.held_by_server(fields) and dialect.can_cache(request, model)
 
     def _plannable_model(
         self, request: Json, fields: Mapping[str, Any], dialect: Dialect, region: str, now: float, log: PlanLog

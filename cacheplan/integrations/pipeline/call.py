@@ -9,6 +9,7 @@ from typing import Any
 from cacheplan.integrations.context import LAST_PLAN
 from cacheplan.integrations.guard import contained, log_failure
 from cacheplan.integrations.pipeline.queries import QueryRemover
+from cacheplan.integrations.pipeline.recall.rounds import RecallRounds
 from cacheplan.integrations.pipeline.recovery import (
     Attempts,
     Remedy,
@@ -48,10 +49,12 @@ class CallPipeline:
         self._memory, self._endpoint = planner.call_memory, (options["account"], self.dialect.model_name(request))
         self.plan = Plan(request, api)
         self.queries: QueryRemover | None = None
+        self.recall: RecallRounds | None = None
         self.asks_usage = False
         self._attempts = Attempts()
         self._trial: Remedy | None = None
-        self._was_refused = False
+        self._spare: list[Remedy] = []
+        self._was_refused, self._output_tokens = False, 0
         self._sent, self._started, self._observed = request, time.monotonic(), False
         self._loop: asyncio.AbstractEventLoop | None = None
         if is_async:
@@ -65,6 +68,15 @@ class CallPipeline:
                 tools, names = add_query_field(to_plain(self._callers[key]), self.api)
                 self._request, self.queries = {**self._callers, key: tools}, QueryRemover(self.dialect.events, names)
 
+    def offer_recall(self) -> None:
+        """Adds the recall tool where it can be answered. The transport must then see to `hides_recall`."""
+        self.recall = RecallRounds(self._planner, self.dialect, self._options, self.is_async)
+
+    @property
+    def hides_recall(self) -> bool:
+        """After `begin`: whether each response must go to `next_round`, and the caller be given `recall.whole`."""
+        return bool(self.recall and self.recall.offered)
+
     def ask_for_usage(self) -> None:
         """For a stream that has none unless asked. The transport must hide the extra chunk while `asks_usage` holds."""
         self.asks_usage = not self._memory.refuses_usage(self._endpoint)
@@ -77,6 +89,9 @@ class CallPipeline:
         """The first request to send."""
         while self._memory.dropped and (dropped := self._memory.take_dropped()):
             yield from self._observe(*dropped)
+        if self.recall and not self.recall.round:
+            with contained("offering recall"):
+                self._request = yield from self.recall.first_request(self._request)
         self.plan = yield self._plan()
         if self._memory.has_attempts and (earlier := self._memory.take_attempts(self.plan)):
             self._attempts = earlier
@@ -99,6 +114,28 @@ class CallPipeline:
                 raise first_error
             request = following
 
+    def next_round(self, send: Callable[[Json], Any], response: Json, restart_clock: bool = False) -> Routine[Any]:
+        """Takes a whole response, once observed. Gives what `send` does if it asked for a look-up, and otherwise None.
+
+        `restart_clock` is for a stream, whose time-out is on each wait and not on the whole.
+        """
+        assert self.recall is not None
+        if not (request := (yield from self.recall.after(response, self._output_tokens))):
+            return None
+        if restart_clock or self.seconds_left == 0:  # the latter: the SDK's own retries have outlasted it
+            self._started = time.monotonic()
+        self._request, self._observed, self._output_tokens = request, False, 0
+        self._options = self._options | CallOptions(recall_round=self.recall.round)
+        # The bare client would not have needed this request, so no error in it ends the call at once.
+        self._attempts, self._spare = Attempts(), [Remedy("planned"), Remedy("callers")]
+        return (yield from self.run(send))
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Of the caller's time-out, which all attempts and rounds share."""
+        timeout = self._options.get("timeout_seconds")
+        return max(timeout - (time.monotonic() - self._started), 0.0) if timeout else None
+
     @property
     def may_recover(self) -> bool:
         return self._planner.sends_its_plans and not self._observed
@@ -113,6 +150,13 @@ class CallPipeline:
             self._memory.refuse_usage(self._endpoint)
             self.plan.log.notes.append(f"the provider rejected `{asking}`, so this stream's usage is not seen")
             attempts.remedies = [Remedy("planned")]
+        elif self._spare and not refusal.is_about_content:
+            attempts.remedies = [self._spare.pop(0)] if self.seconds_left != 0 else []
+        elif self.recall and (mended := self.recall.mended(self._request, refusal)):
+            self._request = self.plan.request = mended
+            attempts.remedies = [Remedy("planned")]
+        elif self.recall and not self.plan.decision and not self._trial and refusal.is_about_thinking:
+            attempts.remedies = [Remedy("no thinking")]  # it was signed under the recall tool
         elif not self._trial:
             with contained("reading a rejection"):
                 attempts.is_new(self._sent, self._callers)
@@ -140,8 +184,8 @@ class CallPipeline:
                     request = self._callers
                     if remedy.form == "unedited":
                         request = (yield self._plan(preview=True, recovery="edits")).request
-                    elif remedy.form == "no thinking" and self.plan.source:
-                        request = without_thinking(request, self.plan.source)
+                    elif remedy.form == "no thinking":
+                        request = without_thinking(request, self.dialect)
                     if self._attempts.is_new(request := without_tags(request), self._callers):
                         self._trial, self._sent, self._was_refused = remedy, request, False
                         return request
@@ -182,6 +226,9 @@ class CallPipeline:
         if self._observed:
             return
         self._observed = True
+        if self.hides_recall:
+            with contained("reading a response"):
+                self._output_tokens = int(sum(usage.output for usage in self.dialect.billed(response)))
         yield from self.answered()
         yield from self._observe(self.plan, response, self.queries.found if self.queries else {})
         if (self.plan.deferred or self.plan.idle) and (self._loop or not self.is_async):
@@ -203,8 +250,8 @@ class CallPipeline:
 
     def _plan(self, preview: bool = False, **more: Any) -> Any:
         """The plan, or for an async client an awaitable of it."""
-        if timeout := self._options.get("timeout_seconds"):  # all the attempts share one deadline
-            more["timeout_seconds"] = max(timeout - (time.monotonic() - self._started), 0.001)
+        if (left := self.seconds_left) is not None:
+            more["timeout_seconds"] = max(left, 0.001)
         planner = self._planner
         sync, awaited = (planner.preview, planner.apreview) if preview else (planner.plan, planner.aplan)
         return (awaited if self.is_async else sync)(self._request, self.api, **{**self._options, **more})

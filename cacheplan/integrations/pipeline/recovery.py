@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from cacheplan.planner.call import Recovery
 from cacheplan.planner.plan import Plan
-from cacheplan.planner.request.reader import ParsedRequest
+from cacheplan.providers.apis import read_blocks
 from cacheplan.providers.blocks import Kind
+from cacheplan.providers.dialect import Dialect
 from cacheplan.providers.plain import Json, canonical, digest_of, to_plain
 from cacheplan.providers.refusals import Overflow, Refusal
 
@@ -89,10 +90,10 @@ class Attempts:
         return self._used.count(recovery) < (_MOST_SIZE_RECOVERIES if recovery == "size" else 1)
 
 
-def without_thinking(request: Json, source: ParsedRequest) -> Json:
-    """The caller's request, which `source` was read from, with nothing changed but that."""
-    dialect, parts = source.dialect, source.dialect.split(request)
-    holders = {block.message for block in source.prompt.history.blocks if block.kind == Kind.THINKING}
+def without_thinking(request: Json, dialect: Dialect) -> Json:
+    """The caller's request, with nothing changed but that."""
+    parts = dialect.split(request)
+    holders = {block.message for block in read_blocks(request, dialect.api)[1] if block.kind == Kind.THINKING}
     messages = [
         dialect.without_thinking(to_plain(one)) if at in holders else one for at, one in enumerate(parts.messages)
     ]

@@ -15,12 +15,13 @@ from cacheplan.integrations.guard import contained, log_failure
 from cacheplan.integrations.pipeline.call import CallPipeline
 from cacheplan.integrations.planner import CallOptions, Planner
 from cacheplan.integrations.runner import seconds_in
+from cacheplan.integrations.sdk.rounds import RoundsTap, later_round_options, rebuilt, with_body
 from cacheplan.integrations.sdk.streams import Tap, http_response_of
 from cacheplan.planner.plan import Plan
 from cacheplan.planner.request.declarations import without_tags
 from cacheplan.providers.apis import DIALECTS, dialect_for
 from cacheplan.providers.dialect import Host
-from cacheplan.providers.plain import Json
+from cacheplan.providers.plain import Json, to_plain
 from cacheplan.routines import Routine, arun, run
 from cacheplan.specialists.steps import TIMEOUT_SECONDS
 
@@ -57,6 +58,7 @@ class Wrapping(NamedTuple):
     tenant: str | None
     observe_only: bool
     compression_query: bool
+    recall: bool
     on_plan: Callable[[Plan], object] | None
 
 
@@ -119,6 +121,8 @@ class SDKCall:
         self._parsed: Any = None
         if wrapping.compression_query:
             self._call.offer_queries()
+        if wrapping.recall:
+            self._call.offer_recall()
         # Other vendors' servers may refuse the option, and a raw response should hold the bytes that were asked for.
         if (
             api == "openai-chat"
@@ -133,11 +137,14 @@ class SDKCall:
     def make(self) -> Routine[Any]:
         """Makes the call, and gives what `post` would."""
         call, streams = self._call, self._arguments.get("stream")
+        request = yield from call.begin()
+        if call.hides_recall and not streams:
+            return (yield from self._make_rounds(request))
         # The `parse` helpers raise on an answer that is cut off but billed. Only this hook lets it be booked.
         if callable(theirs := self._options.get("post_parser")) and not streams:
             self._options["post_parser"] = lambda parsed: theirs(self._stripped(parsed))
         try:
-            result = yield from call.run(self._send)
+            result = yield from call.send(self._send, request)
         except Exception:
             if self._parsed is not None:
                 yield from call.observe(self._parsed)
@@ -147,12 +154,42 @@ class SDKCall:
                 self._options["post_parser"] = theirs
         try:
             if streams:
-                Tap(call, self._send, http_response_of(result))
+                (RoundsTap if call.hides_recall else Tap)(call, self._send, http_response_of(result))
             else:
                 result = yield from self._read(result)
         except Exception as error:
             log_failure("reading a response", error)
         return result
+
+    def _make_rounds(self, request: Json) -> Routine[Any]:
+        """As `make`, for a call that may take several requests. The caller's parser sees only the joined response."""
+        call, is_raw = self._call, any(name.lower() == _RAW for name in self._headers)
+        assert call.recall is not None
+        parser = None if is_raw else self._options.pop("post_parser", None)
+        following = yield from call.send(self._send, request)
+        while following is not None:
+            result, body = yield from self._read_whole(following, is_raw)
+            following = yield from call.next_round(self._send, body)
+        whole = call.recall.whole
+        if not is_raw:
+            return rebuilt(result, None if whole == body else whole, parser if callable(parser) else None)
+        return with_body(result, whole) if whole != body or (whole and call.queries) else result
+
+    def _read_whole(self, result: Any, is_raw: bool) -> Routine[tuple[Any, Json]]:
+        """The result that was not a refusal, and its body, which is empty if it is not a JSON object."""
+        body = result
+        if is_raw:
+            response = http_response_of(result)
+            content = yield (response.aread if self._call.is_async else response.read)()
+            with suppress(ValueError):
+                body = orjson.loads(content)
+        if refusal := self._call.dialect.refusal_in(body):
+            self._call.refused(refusal)
+            if request := (yield from self._call.next_request()):
+                return (yield from self._read_whole((yield from self._call.send(self._send, request)), is_raw))
+        body = to_plain(self._stripped(body))
+        yield from self._call.observe(body)
+        return result, body if isinstance(body, dict) else {}
 
     def _read(self, result: Any) -> Routine[Any]:
         call, body = self._call, None
@@ -214,6 +251,9 @@ class SDKCall:
     def _send(self, request: Json) -> Any:
         """As the caller's own call."""
         body, options = self._as_arguments(request)
+        if self._call.recall and self._call.recall.round:
+            seconds = None if self._arguments.get("stream") else self._call.seconds_left
+            options = later_round_options(options, self._client.timeout, seconds)
         return type(self._client).post(self._client, self._path, **self._arguments | {"body": body, "options": options})
 
     def _send_own(self, request: Json) -> Any:

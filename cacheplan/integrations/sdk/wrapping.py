@@ -21,6 +21,7 @@ def wrap(
     tenant: str | None = None,
     observe_only: bool = False,
     compression_query: bool = False,
+    recall: bool = False,
     on_plan: Callable[[Plan], object] | None = None,
 ) -> Client:
     """A copy of an OpenAI or Anthropic client that plans each call. It shares the original's connections.
@@ -29,15 +30,17 @@ def wrap(
     tenant: state is kept apart by it; by default, a hash of the endpoint and credential.
     observe_only: send every request untouched, and add what would have been saved to the planner's totals.
     compression_query: let the model say, in each tool call, which part of the result it needs.
+    recall: give the model a tool that reads what was removed from its history, and answer it within the call.
     on_plan: is given each plan before its request is sent.
     """
     if not sdk_of(client):
         raise SettingsError(f"wrap expects an OpenAI or Anthropic client, not {type(client).__name__}")
     if not isinstance(planner, Planner | None) or not isinstance(tenant, str | None):
         raise SettingsError("`planner` must be a cacheplan.Planner, and `tenant` a string")
-    if observe_only and compression_query:
-        raise SettingsError("`compression_query` changes requests, so it cannot be used with `observe_only`")
-    wrapping = Wrapping(planner or default_planner(), tenant, observe_only, compression_query, on_plan)
+    if observe_only and (compression_query or recall):
+        option = "recall" if recall else "compression_query"
+        raise SettingsError(f"`{option}` changes requests, so it cannot be used with `observe_only`")
+    wrapping = Wrapping(planner or default_planner(), tenant, observe_only, compression_query, recall, on_plan)
     wrapped: Client = _hooked(_clone(client), wrapping)
     return wrapped
 

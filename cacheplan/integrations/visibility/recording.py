@@ -48,6 +48,8 @@ class Recorder:
             "cost_usd": observation.cost_usd if priced else None,
             **_billed_for(observation.receipt, raw.prompt.model.terms),
         }
+        if plan.recall_round:
+            row["recall_round"] = plan.recall_round
         if self._with_content:
             row["request"] = to_plain(source.dialect.recorded(source.request, source.parts.tools))
         self._append(json.dumps(row, default=lambda _: None).encode() + b"\n")

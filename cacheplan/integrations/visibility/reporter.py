@@ -42,11 +42,13 @@ class Reporter(ForkSafe):
             not plan.decision.retry or plan.decision.chosen.edit.action != "preserve"
         )
         action = plan.action if edited else "preserve"
+        is_call = not (recovery or plan.recall_round)
         with self._lock:
             totals = self._totals
-            totals.calls += not recovery
+            totals.calls += is_call
+            totals.recall_rounds += not (is_call or recovery)
             totals.recoveries += bool(recovery)
-            totals.unplanned_calls += plan.decision is None and not recovery
+            totals.unplanned_calls += plan.decision is None and is_call
             totals.compressions += action == "compress"
             totals.summaries += action == "summarize"
         if recovery:
@@ -97,16 +99,19 @@ class Reporter(ForkSafe):
         correction = usage.prompt / (decision.view if sent else decision.view.unedited).size
         planned = usage if sent else decision.as_if_sent(usage)
         other_passes_usd = observation.cost_usd - prices.cost(usage)
-        plain_usd = prices.cost(_plain_caching(decision, planned, correction)) + other_passes_usd
+        # With nothing removed there would have been no look-up, so the prompt would have been read only once.
+        plain = Usage(output=usage.output) if plan.recall_round else _plain_caching(decision, planned, correction)
+        plain_usd = prices.cost(plain) + other_passes_usd
         loss_usd = _assumed_loss_usd(decision) if decision.view.layout.id and model.priced else 0.0
         fee_usd = decision.chosen.edit.fee_usd if model.priced else 0.0
         with self._lock:
             totals, own_usd = self._totals, self._unrecorded_usd.pop(decision.step.conversation, 0.0)
-            totals.unpriced_calls += not invoice.complete
+            totals.unpriced_calls += not (invoice.complete or plan.recall_round)
             if sent:
                 totals.calls_usd += observation.cost_usd
                 totals.plain_caching_usd += plain_usd
                 totals.assumed_loss_usd += loss_usd
+                totals.measured_calls += not plan.recall_round
                 self._count_tokens(usage, round(decision.predicted.read * correction))
             else:
                 totals.observe_only_calls += 1
@@ -129,7 +134,6 @@ class Reporter(ForkSafe):
 
     def _count_tokens(self, usage: Usage, predicted_read: int) -> None:
         totals, hit_expected = self._totals, predicted_read > usage.prompt / 2
-        totals.measured_calls += 1
         totals.prompt_tokens += usage.prompt
         totals.read_tokens += usage.read
         totals.predicted_read_tokens += predicted_read

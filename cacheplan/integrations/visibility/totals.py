@@ -18,6 +18,8 @@ class Totals:
     summaries: int = 0
     recoveries: int = 0
     """Rejected requests that were planned again."""
+    recall_rounds: int = 0
+    """Further requests within calls, each after a look-up. They count in costs and tokens, but not as calls."""
 
     calls_usd: float = 0.0
     specialists_usd: float = 0.0
