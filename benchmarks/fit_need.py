@@ -32,11 +32,11 @@ LEAST_OLD_TOKENS = 20_000
 CALLS_BETWEEN_STOPS, CALLS_BEFORE_A_USER_TURN = 10, 4
 UNNEEDED_SHARE = 0.1
 """Of the passages that nothing needed, which are nearly all, only this share is fitted on."""
-HIDDEN, STEPS, BATCH, DECAY = 16, 2000, 1024, 5e-3
+LABELS, HIDDEN, STEPS, BATCH, DECAY = 4, 24, 3000, 1024, 5e-3
 
 
 def examples(trace: Trace) -> Array:
-    """A row for each passage: its features, its two labels, and its weight."""
+    """A row for each passage: its features, its labels, and its weight."""
     rng, rows = np.random.default_rng(0), []
     for old, labels in _stops(trace):
         needed = labels.any(axis=1)
@@ -58,16 +58,18 @@ def _stops(trace: Trace) -> Iterator[tuple[OldPassages, Array]]:
             last_stop, old = number, old_passages(history, floor, 1.0)
             later = takewhile(lambda at, h=history: inherited[at] >= len(h.blocks), range(number + 1, len(needs)))
             ahead = [need for at in (number, *islice(later, CALLS_AHEAD - 1)) for need in needs[at]]
-            yield old, _labels(old, history, floor, ahead)
+            yield old, np.hstack([_labels(old, history, floor, ahead, only_results) for only_results in (False, True)])
 
 
-def _labels(old: OldPassages, history: History, floor: int, needs: Iterable[Need]) -> Array:
+def _labels(old: OldPassages, history: History, floor: int, needs: Iterable[Need], only_results: bool) -> Array:
     """One edit counts once, however many passages its lines span."""
     labels = np.zeros((len(old.blocks), 2))
+
+    def stays(index: int) -> bool:
+        return index >= floor or history.is_copied(index) or (only_results and not history.is_shortenable(index))
+
     for need in needs:
-        at_risk = (
-            one for one in need.facts if one.holders[-1] < floor and not any(map(history.is_copied, one.holders))
-        )
+        at_risk = (one for one in need.facts if not any(map(stays, reversed(one.holders))))
         places = [rows for fact in at_risk if (rows := _rows_with(fact, old, history))]
         # A common line stands in many places. The edit meant the one beside its other lines.
         votes = Counter(index for rows in places for index in set(old.blocks[rows]))
@@ -89,11 +91,11 @@ def _rows_with(fact: Fact, old: OldPassages, history: History) -> list[int]:
 def fit(tables: Iterable[Array]) -> NeedModel:
     """Weighted cross-entropy, by Adam on standardised features."""
     table, rng = np.concatenate([one for one in tables if len(one)]), np.random.default_rng(0)
-    features, labels, weights = table[:, :-3], table[:, -3:-1], table[:, -1:]
+    features, labels, weights = table[:, : -LABELS - 1], table[:, -LABELS - 1 : -1], table[:, -1:]
     mean, spread, width = features.mean(axis=0), features.std(axis=0) + 1e-3, features.shape[1]
     features = (features - mean) / spread
     start = rng.normal(0, width**-0.5, (width, HIDDEN))
-    model = NeedModel(start, np.zeros(HIDDEN), np.zeros((HIDDEN, 2)), np.zeros((width, 2)), np.full(2, -5.0))
+    model = NeedModel(start, np.zeros(HIDDEN), np.zeros((HIDDEN, LABELS)), np.zeros((width, LABELS)), np.full(LABELS, -5.0))
     moments = [np.zeros((2, *one.shape)) for one in model]
     for step in range(1, STEPS + 1):
         batch = rng.integers(len(features), size=BATCH)
@@ -110,7 +112,7 @@ def fit(tables: Iterable[Array]) -> NeedModel:
 def _gradients(model: NeedModel, features: Array, labels: Array, weights: Array) -> NeedModel:
     hidden = np.maximum(features @ model.hidden + model.hidden_bias, 0)
     errors = (model.chances(features) - labels) * weights / len(features)
-    errors[:, 0] *= 10  # edits are a tenth as many, and would otherwise shape the hidden layer too little
+    errors[:, ::2] *= 10  # edits are a tenth as many, and would otherwise shape the hidden layer too little
     back = errors @ model.output.T * (hidden > 0)
     return NeedModel(
         features.T @ back + DECAY * model.hidden,

@@ -16,10 +16,11 @@ def stub(old: Excerpt) -> str:
     if estimate_tokens(text) <= old.max_tokens:
         return text
     room = old.max_tokens - GAP_TOKENS - sum(estimate_tokens(text[start:end]) + GAP_TOKENS for start, end in spans)
-    if room > GAP_TOKENS:
+    is_file = shows_file_contents(old.tool, old.arguments)
+    if room > GAP_TOKENS and not (is_file and spans):
         passages = passages_of(text)
         bounds = bounds_of(passages)
-        for at in _best_first(passages, old)[:_PASSAGES_TRIED]:
+        for at in [0] if is_file else _best_first(passages, old)[:_PASSAGES_TRIED]:
             span, tokens = (bounds[at], bounds[at + 1]), estimate_tokens(passages[at]) + GAP_TOKENS
             if tokens <= room and span not in spans:
                 spans.append(span)
@@ -28,9 +29,7 @@ def stub(old: Excerpt) -> str:
 
 
 def _best_first(passages: list[str], old: Excerpt) -> list[int]:
-    """A file is known by its start. Of other results: errors, what bears on the call, and how it starts and ends."""
-    if shows_file_contents(old.tool, old.arguments):
-        return list(range(len(passages)))
+    """Errors, what bears on the call, and how the result starts and ends."""
     last = len(passages) - 1
     ranked = [*range(min(last, _RANKED_PASSAGES)), last]
     scores = relevance([passages[at] for at in ranked], question_terms(f"{old.arguments} {old.question}"))

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import sqrt
 from typing import Literal, NamedTuple
-
-import numpy as np
 
 from cacheplan.planner.decide.horizon import summary_cost
 from cacheplan.planner.protocols import Fee
@@ -149,14 +148,15 @@ class Candidates:
         return budgets
 
     def _selection(self, edit: Edit) -> Selection:
-        among = np.array(self._shortenable(edit), int) if edit.action == "compress" else None
-        return self.appraise().select(self.view.anchor, edit.cut, edit.budget or 0.0, among)
+        if edit.action == "compress":
+            return self.appraise().for_stubs(self._shortenable(edit), edit.budget or 0.0)
+        return self.appraise().for_summary(self.view.anchor, edit.cut, edit.budget or 0.0)
 
     def _shortenable(self, edit: Edit) -> list[int]:
         """Not a result that a kept one points at."""
         history, start = self.view.prompt.history, self.view.layout.frontier if edit.start is None else edit.start
-        sums, spared = history.sums, {referent for at, referent in history.referents.items() if at >= edit.cut}
-        return [i for i in range(start, edit.cut) if sums[i + 1].gain > sums[i].gain and i not in spared]
+        spared = {referent for at, referent in history.referents.items() if at >= edit.cut}
+        return [i for i in range(start, edit.cut) if history.is_shortenable(i) and i not in spared]
 
     def _kept_and_missed(self, edit: Edit, removable: float) -> tuple[float, float]:
         """The tokens that an edit keeps for their value, and its misses."""
@@ -164,18 +164,16 @@ class Candidates:
             return 0.0, 0.0
         if self.appraisal is None:
             kept = min(edit.budget, MOST_KEPT_SHARE * max(removable, 0))
-            return kept, (removable - kept) * self.values.misses_per_token
+            return kept, sqrt(max(removable - kept, 0)) * self.values.risk
         _, kept, misses = self._selection(edit)
         if edit.action == "summarize":
-            return kept * _WITH_ORIGINS, max(misses - self.appraisal.misses_already, 0)
+            return kept * _WITH_ORIGINS, misses
         stubs, blocks = self.view.layout.stubs, self.view.prompt.history.blocks
         saved = (
             blocks[i].tokens - stubs.get(i, ("", 0))[1] - one - STUB_LABEL_TOKENS
             for i, one in self.stub_budgets(edit).items()
         )
-        return removable - sum(saved) * self.view.scale, max(
-            misses - self.appraisal.misses_in(edit.start or len(blocks), edit.cut), 0
-        )
+        return removable - sum(saved) * self.view.scale, misses
 
     def stubs_would_remove(self, cut: int) -> float:
         view, layout = self.view, self.view.layout

@@ -28,7 +28,7 @@ _RAREST_PAUSE = 2e-3
 _LEAST_HEAD = 1000  # a smaller one is not worth a lifetime of its own
 _TYPICAL_GENERATION = 3
 # The long lifetime's premium is certain and its return is a forecast, so it must be repaid with this much to spare.
-_DOUBT = 0.1
+_DOUBT, _FIRST_DOUBT = 0.1, 0.1
 _MISS_SHARE_WITH_RECALL = 0.5
 
 Continuity: TypeAlias = Literal["found", "unknown", "rewritten", "other workers"]
@@ -137,7 +137,7 @@ def _appraised(inputs: DecisionInput, horizon: Horizon) -> list[Edit]:
         if option.edit.action != "preserve" and option.edit.size <= inputs.limit:
             best.setdefault((option.edit.action, option.edit.route), option.edit)
     for edit in list(best.values())[:1]:
-        candidates.values.appraised(edit.kept, edit.misses / (inputs.size - edit.size))
+        candidates.values.appraised(edit.kept, edit.misses / math.sqrt(inputs.size - edit.size))
     return list(best.values())
 
 
@@ -179,7 +179,7 @@ def priced(edit: Edit, inputs: DecisionInput, horizon: Horizon) -> list[Option]:
         usage = expected_usage(hits, (0, min(inputs.head, stable), stable)[lifetime], stable, edit.size)
         loss = loss_cost(prices, inputs.loss, edit.lost, edit.size, lifetime == Lifetime.LONG) if edit.lost else 0.0
         loss += edit.misses * miss_usd(inputs) if edit.misses else 0.0
-        doubt = _DOUBT * usage.write_long * (per_token.write_long - per_token.write_short)
+        doubt = (_DOUBT if hits else _FIRST_DOUBT if inputs.call == 1 else _DOUBT) * usage.write_long * (per_token.write_long - per_token.write_short)
         options.append(
             Option(edit, lifetime, prices.cost(usage), specialist, loss, next_call * later[lifetime] + doubt)
         )
@@ -247,7 +247,7 @@ def horizon_of(inputs: DecisionInput) -> Horizon:
             _pauses(model.cache, outlook.gaps, inputs.trust),
             inputs.loss,
             settings.unrepeatable_loss,
-            _rounded(candidates.values.misses_per_token * miss_usd(inputs), 1.3),
+            _rounded(candidates.values.risk * miss_usd(inputs), 1.3),
             candidates.compress_fee,
             settings.summary_tokens,
             fee,

@@ -62,7 +62,7 @@ class HorizonInputs(NamedTuple):
     loss: Loss
     loss_factor: float
     misses_usd: float
-    """For each token removed."""
+    """Multiplies the square root of the tokens removed."""
     compress_fee: Fee
     summary_tokens: float
     summary_fee: Fee | None
@@ -156,7 +156,7 @@ class Horizon:
         costs = prices.cost(billed_as(read, long_to, after, after)) + np.where(allowed, 0, _IMPOSSIBLE)
         lost = terms.loss_factor * removed[:, None, None, None, :]
         costs += (
-            loss_cost(prices, loss, lost, after, target == Lifetime.LONG) + lost / terms.loss_factor * terms.misses_usd
+            loss_cost(prices, loss, lost, after, target == Lifetime.LONG) + np.sqrt(lost / terms.loss_factor) * terms.misses_usd
         )
 
         costs[1] += terms.compress_fee.input_mtok / 1e6 * results

@@ -13,9 +13,9 @@ from cacheplan.planner.effects import NativeSummary, Routine, Summarize
 from cacheplan.planner.log import PlanLog, SpecialistRun
 from cacheplan.planner.protocols import RECALL_TOOL, SummaryJob
 from cacheplan.planner.request.prompt import PromptView
-from cacheplan.planner.state.quotations import Quotation, as_quotation
+from cacheplan.planner.state.quotations import Quotation, as_quotation, spelled_out
 from cacheplan.planner.state.records import Layout
-from cacheplan.providers.blocks import Block, Kind
+from cacheplan.providers.blocks import Block, Kind, text_block
 
 _MIN_SHRUNK_TOKENS = 1000
 _RELEVANT_SHARE = 0.25
@@ -27,12 +27,12 @@ def apply(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[PromptVie
     view = candidates.view
     if edit.action == "compress":
         return (yield from _compress(edit, candidates, log))
-    written = candidates.ready if edit.route == "ready" else (yield from write_summary(edit, candidates, log))
+    excerpts, tokens = excerpts_of(view, {} if edit.budget is None else candidates.spans(edit))
+    kept = spelled_out(excerpts, view.prompt.history.blocks)
+    written = candidates.ready if edit.route == "ready" else (yield from write_summary(edit, candidates, log, kept))
     if written is None:
         return None
-    if edit.budget is not None:
-        excerpts, tokens = excerpts_of(view, candidates.spans(edit))
-        written = replace(written, excerpts=excerpts, summary_saves=written.summary_saves - tokens)
+    written = replace(written, excerpts=excerpts, summary_saves=written.summary_saves - tokens)
     if written.native_summary:
         return native.with_compaction(view, written, edit.copied, log)
     return without_bound_thinking(with_summary(view, written, edit.copied, log, view.anchor))
@@ -81,7 +81,7 @@ def shrink_new_results(view: PromptView, log: PlanLog) -> Routine[PromptView]:
     return with_stubs(view, stubs, max(stubs) + 1) if stubs else view
 
 
-def write_summary(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[Layout | None]:
+def write_summary(edit: Edit, candidates: Candidates, log: PlanLog, excerpts: str = "") -> Routine[Layout | None]:
     """A layout that holds only the summary and what its writer saw."""
     view, cut, route = candidates.view, edit.cut, edit.route
     if log.summary_pending and route != "local":
@@ -90,7 +90,8 @@ def write_summary(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[L
     covered = 0 if layout.native_summary else layout.cut  # a native summary is opaque to any other writer
     unread = [*history.blocks[covered : layout.cut], *view.sent_blocks(layout.cut, cut)]
     seen, max_tokens = max(cut, candidates.sent_to), int(candidates.settings.summary_tokens / view.scale)
-    job = SummaryJob(history.blocks[:cut], covered, view.summary, max_tokens, unread, [*view.sent_blocks(cut, seen)])
+    kept = [*(text_block(Kind.RESULT, one, 0.0) for one in excerpts.split("\n\n[")[1:]), *view.sent_blocks(cut, seen)]
+    job = SummaryJob(history.blocks[:cut], covered, view.summary, max_tokens, unread, kept)
     on_prefix = route in ("cached", "native")
     end = candidates.sent_to if route == "cached" else cut
     read = view.tokens(end) - (0 if on_prefix else view.tokens(view.anchor))

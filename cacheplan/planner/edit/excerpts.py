@@ -42,7 +42,8 @@ def excerpts_of(view: PromptView, spans: Mapping[int, Sequence[Span]]) -> tuple[
 def _origin(block: Block, call: Block | None, call_index: int) -> Iterator[str | Position]:
     """Names a result by its call's first arguments."""
     if call is None:
-        yield storable(f"\n\n[The agent's call of {block.tool}" if block.tool else "\n\n[The agent wrote")
+        author = "The application sent" if block.kind == Kind.USER else "The agent wrote"
+        yield "\n\n[" + (storable(f"The agent's call of {block.tool}") if block.tool else author)
         return
     yield storable(f"\n\n[Result of {call.tool}")
     room, text = _ORIGIN_CHARS, quotable(call)

@@ -8,6 +8,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
+from cacheplan.planner.request.machine_text import is_data_notice
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.value.scan import Scan
 from cacheplan.providers.blocks import Block, Kind, Link
@@ -16,7 +17,7 @@ STUB_LABEL_TOKENS = 30
 PLACEHOLDER_TOKENS = 25
 _MIN_STUBBED_TOKENS, _MIN_STUB_TOKENS, _MAX_STUB_TOKENS = 400, 90, 1000
 _REFERENCE = re.compile(r"(?i)unchanged|not changed|see (above|earlier|previous)|same as|already (read|shown)")
-_MAX_REFERENCE_CHARS = 400
+_MAX_REFERENCE_CHARS, _MIN_DATA_TOKENS = 400, 100
 _QUESTION_TOOL = re.compile(
     r"(?i)(?<![a-z])(?:ask|request|get|prompt)[_-]?(?:for[_-]?|the[_-]?)?"
     r"(?:user(?:[_-]?(?:question|input|choice|approval|confirmation)s?)?|human\w*|follow[_-]?up\w*|clarif\w*)$"
@@ -122,6 +123,10 @@ class History:
     def is_copied(self, index: int) -> bool:
         return self.sums[index + 1].copied > self.sums[index].copied
 
+    def is_shortenable(self, index: int) -> bool:
+        """Whether it is a result that a stub could replace with some gain."""
+        return self.sums[index + 1].gain > self.sums[index].gain
+
     def stub_tokens(self, tokens: float) -> float:
         """What a stub may spend on content, beside its label."""
         return min(max(tokens * self.settings.stub_share, _MIN_STUB_TOKENS), _MAX_STUB_TOKENS)
@@ -170,7 +175,7 @@ class History:
             thinking += tokens
         elif own and own & (Link.CARRIED | Link.LATEST_CARRIED):
             copied += tokens if own & Link.CARRIED else 0
-        elif kind < _RESULT or self.is_pinned(index):
+        elif (kind < _RESULT and not _is_data(block)) or self.is_pinned(index):
             copied += tokens
         elif kind == _RESULT and block.replaceable:
             if tokens >= _MIN_STUBBED_TOKENS:
@@ -230,6 +235,11 @@ class History:
 @lru_cache(maxsize=1024)
 def _asks_user(tool: str) -> bool:
     return bool(_QUESTION_TOOL.search(tool))
+
+
+def _is_data(block: Block) -> bool:
+    """Whether a block in the user's role is none of the user's words, and large enough to be worth removing."""
+    return block.tokens >= _MIN_DATA_TOKENS and block.kind == _USER and is_data_notice(block.text)
 
 
 def _unseen(block: Block) -> Block:

@@ -9,6 +9,11 @@ _NOTICE_TAGS = (
 )
 _OUTPUT = re.compile(rf"<({_OUTPUT_TAGS})(?: [^<>]*)?>")
 _OUTPUT_OR_NOTICE = re.compile(rf"\s*<({_OUTPUT_TAGS}|{_NOTICE_TAGS})(?: [^<>]*)?>")
+_DATA_NOTICE = re.compile(
+    r"(?s)\s*<(?:local-command-std|bash-std|task-notification"
+    r"|system-reminder>.{0,600}?(?:(?:\n *\d+[\t→][^\n]*){3}|<new-diagnostics>|\"diagnostics\":))"
+)
+_INSTRUCTIONS = re.compile(r"\b(?:AGENTS|CLAUDE|GEMINI|SKILL)\.md\b")
 _RETURN_CODE = re.compile(r"(?:<exception>[^<]*</exception>\s*)?<returncode>-?\d+</returncode>")
 _OBSERVATION = re.compile(r"(?i)observation:( *\n)?")
 _ACTION = re.compile(r"(?m)^(?:Action(?: Input)?:|<function=|<execute_|<tool_call>)")
@@ -39,3 +44,11 @@ def _only_elements(text: str) -> bool:
             return False
         end = at + len(closing)
     return 0 < end == len(text)
+
+
+def is_data_notice(text: str) -> bool:
+    """Whether a user's block is an application's notice that shows a file, diagnostics or a job's output.
+
+    Other notices can hold standing instructions.
+    """
+    return bool(_DATA_NOTICE.match(text)) and _only_elements(text.strip()) and not _INSTRUCTIONS.search(text)

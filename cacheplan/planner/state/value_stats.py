@@ -19,7 +19,8 @@ class ValueStats:
     own_model: NeedModel | None = None
     """In place of the shipped one."""
     kept_tokens: float = 8000.0
-    misses_per_token: float = 4e-5
+    risk: float = 0.007
+    """Misses over the square root of the tokens removed: a larger batch is older, and less of it is needed."""
     _by_tool: LRUCache[int, tuple[float, float]] = field(default_factory=lambda: LRUCache(_TOOLS_REMEMBERED))
     """By the hash of a tool's name, how many removed results were expected to be fetched again, and how many were."""
 
@@ -27,9 +28,9 @@ class ValueStats:
     def need_model(self) -> NeedModel:
         return self.own_model or shipped_need_model()
 
-    def appraised(self, kept_tokens: float, misses_per_token: float) -> None:
+    def appraised(self, kept_tokens: float, risk: float) -> None:
         self.kept_tokens += (1 - _MEMORY) * (kept_tokens - self.kept_tokens)
-        self.misses_per_token += (1 - _MEMORY) * (misses_per_token - self.misses_per_token)
+        self.risk += (1 - _MEMORY) * (risk - self.risk)
 
     def refetched(self, tool: str, expected: float, seen: float) -> None:
         before = self._by_tool.get(hash(tool), (0.0, 0.0))

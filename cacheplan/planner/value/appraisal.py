@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -36,40 +36,46 @@ class Selection(NamedTuple):
     misses: float
 
 
+class _Ranking(NamedTuple):
+    """By passage, the misses that removing it would cause. And the passages that are worth anything, best first."""
+
+    misses: Array
+    best_first: Array
+
+
 class Appraisal:
-    """The old passages of one prompt, best first."""
+    """What the old passages of one prompt are worth."""
 
     def __init__(self, view: PromptView, floor: int, model: NeedModel, correction: Callable[[str], float]) -> None:
-        """`correction` gives, for a tool, how much more often its results have been fetched again than others'."""
+        """`correction` gives, for a tool, how much more often than expected its results have been fetched again."""
         history = self._history = view.prompt.history
         old = self._old = old_passages(history, floor, view.scale)
-        of_edits, of_others = model.chances(old.features).T
         indexes, block = np.unique(old.blocks, return_inverse=True)
         factors = np.array([correction(call.tool) if (call := history.callers[i]) else 1.0 for i in indexes.tolist()])
-        self._misses = (EDIT_WEIGHT * _spread(of_edits, old) + of_others) * factors[block] / _NEEDS_PER_MISS
+        chances = model.chances(old.features).T * factors[block] / _NEEDS_PER_MISS
         self._essential = self._touched(essentials(history, floor, view.prompt.head.offers_recall))
-        self._costs = old.tokens + GAP_TOKENS
-        self._worth = np.where(self._essential, np.inf, self._misses / self._costs)
-        self._best_first = np.argsort(-self._worth, kind="stable")
-        self._gone = ~self._sent(view)
-        self.misses_already = self.misses_in(0, floor)
-        """Of what earlier edits have removed. A new one can bring some of it back."""
+        self._gone, self._costs = ~self._sent(view), old.tokens + GAP_TOKENS
+        self._for_summary, self._for_stubs = self._ranked(*chances[:2]), self._ranked(*chances[2:])
 
-    def misses_in(self, start: int, end: int) -> float:
-        """For what earlier edits have removed from a range of blocks."""
-        blocks = self._old.blocks
-        return float(self._misses[self._gone & (start <= blocks) & (blocks < end)].sum())
+    def _ranked(self, of_edits: Array, of_others: Array) -> _Ranking:
+        misses = EDIT_WEIGHT * _spread(of_edits, self._old) + of_others
+        worth = np.where(self._essential, np.inf, misses / self._costs)
+        return _Ranking(misses, np.argsort(-worth, kind="stable")[: np.count_nonzero(worth >= _LEAST_WORTH)])
 
-    def select(self, start: int, end: int, budget: float, among: Array | None = None) -> Selection:
-        """Of the blocks in a range, or only those `among` them: the essentials, and `budget` tokens of the rest."""
-        blocks, rows = self._old.blocks, self._best_first
-        eligible = (start <= blocks) & (blocks < end) & (True if among is None else np.isin(blocks, among))
-        rows = rows[eligible[rows]]
-        spent = np.cumsum(self._costs[rows] * ~self._essential[rows])
-        taken = (spent <= budget) & (self._worth[rows] >= _LEAST_WORTH)
-        return Selection(
-            np.sort(rows[taken]), float(self._costs[rows[taken]].sum()), float(self._misses[rows[~taken]].sum())
-        )
+    def for_summary(self, start: int, end: int, budget: float) -> Selection:
+        """Of the blocks in a range: the essential passages, and `budget` tokens of the best others."""
+        return self._select(self._for_summary, (start <= self._old.blocks) & (self._old.blocks < end), budget)
+
+    def for_stubs(self, results: Sequence[int], budget: float) -> Selection:
+        """The same of these results, when the turns around them stay."""
+        return self._select(self._for_stubs, np.isin(self._old.blocks, results), budget)
+
+    def _select(self, ranking: _Ranking, eligible: Array, budget: float) -> Selection:
+        rows = ranking.best_first[eligible[ranking.best_first]]
+        rows = np.sort(rows[np.cumsum(self._costs[rows] * ~self._essential[rows]) <= budget])
+        # What earlier edits removed is lost already, and a new one gains by bringing it back.
+        misses = ranking.misses[eligible & ~self._gone].sum() - ranking.misses[rows].sum()
+        return Selection(rows, float(self._costs[rows].sum()), max(float(misses), 0.0))
 
     def tokens_by_block(self, selection: Selection) -> Array:
         rows = selection.rows

@@ -1,5 +1,6 @@
 """Claude Code's transcripts: rows that form a tree through `parentUuid`, one row for each block of a response."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cacheplan.providers.blocks import Block, Kind
@@ -175,6 +176,8 @@ def _attach(attachment: dict[str, Any], place: _Place) -> _Place:
     if attachment.get("type") in _UNSENT_ATTACHMENTS:
         return place
     blocks = [logged(Kind.USER, attachment[key]) for key in _ATTACHMENT_TEXT if attachment.get(key)]
+    if "prompt" not in attachment:  # the client frames all but the user's own queued words
+        blocks = [replace(block, text=f"<system-reminder>\n{block.text}\n</system-reminder>") for block in blocks]
     return place._replace(inputs=_Input(blocks, place.inputs))
 
 
