@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import sqrt
+from math import inf, sqrt
 from typing import Literal, NamedTuple
 
 from cacheplan.planner.decide.horizon import summary_cost
@@ -98,7 +98,7 @@ class Candidates:
             edits.append(self.compress(floor, "native"))
         compacts = prompt.compacts and prompt.shares_prefix and self.summary_fee is None and not view.layout.cleared
         for cut in self._cuts():
-            for budget in _BUDGETS if self.appraisal else (self.typical_budget(cut),):
+            for budget in _BUDGETS if self.appraisal else (inf,):
                 if not view.layout.cleared:
                     edits.append(self.compress(cut, budget=budget))
                     if self.appraisal and view.layout.stubs:
@@ -125,11 +125,6 @@ class Candidates:
         if self.appraisal is None:
             self.appraisal = Appraisal(self.view, self.floor, self.values.need_model, self.values.correction)
         return self.appraisal
-
-    def typical_budget(self, cut: int) -> float:
-        return min(
-            self.values.kept_tokens, MOST_KEPT_SHARE * (self.view.tokens(cut) - self.view.tokens(self.view.anchor))
-        )
 
     def spans(self, edit: Edit) -> dict[int, list[Span]]:
         """By block, the passages that an edit keeps."""
@@ -163,8 +158,9 @@ class Candidates:
         if edit.budget is None:
             return 0.0, 0.0
         if self.appraisal is None:
-            kept = min(edit.budget, MOST_KEPT_SHARE * max(removable, 0))
-            return kept, sqrt(max(removable - kept, 0)) * self.values.risk
+            typical = self.values.typical[edit.action]
+            kept = min(edit.budget, typical.kept, MOST_KEPT_SHARE * max(removable, 0))
+            return kept, sqrt(max(removable - kept, 0)) * typical.risk
         _, kept, misses = self._selection(edit)
         if edit.action == "summarize":
             return kept * _WITH_ORIGINS, misses

@@ -17,6 +17,7 @@ from cacheplan.planner.decide.candidates import MOST_KEPT_SHARE, SUMMARY_TOKENS_
 from cacheplan.planner.decide.horizon import Horizon, HorizonInputs, Lifetime, Pause, horizon_for, loss_cost
 from cacheplan.planner.log import PlanLog
 from cacheplan.planner.settings import Settings
+from cacheplan.planner.state.value_stats import TypicalEdit
 from cacheplan.providers.cache import Hit, expected_usage
 
 SURE_REUSE = 0.6
@@ -118,7 +119,8 @@ class LeastExpectedCost:
         horizon = horizon_of(inputs)
         options = _cheapest_first(inputs.candidates.edits() if inputs.may_edit else (), inputs, horizon)
         if next((one.edit.action for one in options if one.edit.size <= inputs.limit), "preserve") != "preserve":
-            options = _cheapest_first(_appraised(inputs, horizon) if inputs.may_appraise else (), inputs, horizon)
+            edits = _appraised(inputs, horizon) if inputs.may_appraise else ()
+            options = _cheapest_first(edits, inputs, horizon_of(inputs))
         if inputs.caller_wants_long:  # the caller may know of pauses that no forecast does
             return [option for option in options if option.lifetime == Lifetime.LONG] or options
         return options
@@ -130,14 +132,14 @@ def _cheapest_first(edits: Iterable[Edit], inputs: DecisionInput, horizon: Horiz
 
 
 def _appraised(inputs: DecisionInput, horizon: Horizon) -> list[Edit]:
-    """For each route, the best cut and budget that fit. The best of all becomes part of what is typical."""
+    """For each route, the best cut and budget that fit. The best of each action becomes part of what is typical."""
     candidates, best = inputs.candidates, dict[tuple[str, str], Edit]()
     candidates.appraise()
     for option in _cheapest_first(candidates.edits(), inputs, horizon):
         if option.edit.action != "preserve" and option.edit.size <= inputs.limit:
             best.setdefault((option.edit.action, option.edit.route), option.edit)
-    for edit in list(best.values())[:1]:
-        candidates.values.appraised(edit.kept, edit.misses / math.sqrt(inputs.size - edit.size))
+    for action, edit in {edit.action: edit for edit in reversed(best.values())}.items():
+        candidates.values.appraised(action, TypicalEdit(edit.kept, edit.misses / math.sqrt(inputs.size - edit.size)))
     return list(best.values())
 
 
@@ -179,7 +181,11 @@ def priced(edit: Edit, inputs: DecisionInput, horizon: Horizon) -> list[Option]:
         usage = expected_usage(hits, (0, min(inputs.head, stable), stable)[lifetime], stable, edit.size)
         loss = loss_cost(prices, inputs.loss, edit.lost, edit.size, lifetime == Lifetime.LONG) if edit.lost else 0.0
         loss += edit.misses * miss_usd(inputs) if edit.misses else 0.0
-        doubt = (_DOUBT if hits else _FIRST_DOUBT if inputs.call == 1 else _DOUBT) * usage.write_long * (per_token.write_long - per_token.write_short)
+        doubt = (
+            (_DOUBT if hits else _FIRST_DOUBT if inputs.call == 1 else _DOUBT)
+            * usage.write_long
+            * (per_token.write_long - per_token.write_short)
+        )
         options.append(
             Option(edit, lifetime, prices.cost(usage), specialist, loss, next_call * later[lifetime] + doubt)
         )
@@ -205,7 +211,7 @@ def miss_usd(inputs: DecisionInput) -> float:
 
 def state_after(edit: Edit, inputs: DecisionInput, horizon: Horizon) -> tuple[float, float]:
     """Where an edit leaves the conversation in the horizon's terms, counting what will be fetched again."""
-    kept = inputs.candidates.values.kept_tokens
+    kept = inputs.candidates.values.typical["compress"].kept
     results = (
         max(inputs.old_results - kept, (1 - MOST_KEPT_SHARE) * inputs.old_results) if edit.action == "preserve" else 0.0
     )
@@ -229,7 +235,7 @@ def _lifetimes(inputs: DecisionInput, hits: Sequence[Hit], offered: int, stable:
 
 def horizon_of(inputs: DecisionInput) -> Horizon:
     model, settings, outlook, candidates = inputs.model, inputs.settings, inputs.outlook, inputs.candidates
-    fee = candidates.summary_fee
+    fee, typical = candidates.summary_fee, candidates.values.typical
     seconds = settings.summary_tokens / SUMMARY_TOKENS_PER_SECOND if fee is None else fee.seconds
     surcharge = settings.summary_price_usd * _TYPICAL_GENERATION + seconds * settings.wait_price_usd
     keep = 1.2 * max(settings.keep_tokens, 1000)  # a cut falls between turns, so a little more is kept
@@ -240,14 +246,14 @@ def horizon_of(inputs: DecisionInput) -> Horizon:
             _rounded(inputs.limit, 1.2),
             _rounded(inputs.head) if inputs.head >= _LEAST_HEAD else 0.0,
             # Rounded up: a future edit that looked cheaper than a present one would be put off for ever.
-            keep * 1.3 ** math.ceil(math.log(max((inputs.kept + candidates.values.kept_tokens) / keep, 1.0), 1.3)),
+            keep * 1.3 ** math.ceil(math.log(max((inputs.kept + typical["summarize"].kept) / keep, 1.0), 1.3)),
             max(_rounded(outlook.calls_left), 1.0),
             _rounded(max(outlook.growth, 100)),
             min(max(round(outlook.result_share * 4) / 4, 0.1), 0.9),
             _pauses(model.cache, outlook.gaps, inputs.trust),
             inputs.loss,
             settings.unrepeatable_loss,
-            _rounded(candidates.values.risk * miss_usd(inputs), 1.3),
+            *(_rounded(typical[action].risk * miss_usd(inputs), 1.3) for action in ("compress", "summarize")),
             candidates.compress_fee,
             settings.summary_tokens,
             fee,

@@ -61,8 +61,9 @@ class HorizonInputs(NamedTuple):
     pauses: tuple[Pause, ...]
     loss: Loss
     loss_factor: float
-    misses_usd: float
-    """Multiplies the square root of the tokens removed."""
+    stub_misses_usd: float
+    summary_misses_usd: float
+    """Each multiplies the square root of the tokens removed."""
     compress_fee: Fee
     summary_tokens: float
     summary_fee: Fee | None
@@ -155,11 +156,9 @@ class Horizon:
         long_to = np.maximum(np.where(target == Lifetime.LONG, after, target * head), read)
         costs = prices.cost(billed_as(read, long_to, after, after)) + np.where(allowed, 0, _IMPOSSIBLE)
         lost = terms.loss_factor * removed[:, None, None, None, :]
-        costs += (
-            loss_cost(prices, loss, lost, after, target == Lifetime.LONG) + np.sqrt(lost / terms.loss_factor) * terms.misses_usd
-        )
+        costs += loss_cost(prices, loss, lost, after, target == Lifetime.LONG)
 
-        costs[1] += terms.compress_fee.input_mtok / 1e6 * results
+        costs[1] += terms.compress_fee.input_mtok / 1e6 * results + terms.stub_misses_usd * np.sqrt(results)
         fee = summary_cost(prices, terms.summary_fee, old, terms.summary_tokens)
         if terms.summary_fee is None:
             shared = head_read[0] * head + body_read[0] * intact[0, 0]
@@ -169,7 +168,7 @@ class Horizon:
         surcharge = (
             terms.summary_surcharge if terms.summary_surcharge < _IMPOSSIBLE else np.where(too_large, 0, _IMPOSSIBLE)
         )
-        costs[2] += fee + surcharge
+        costs[2] += fee + surcharge + terms.summary_misses_usd * np.sqrt(summarized)
         costs[:2] += np.where(after[:2] > terms.limit, _IMPOSSIBLE, 0)
 
         edited = np.stack([others, np.minimum(others, 0) + old - summarized]) + loss.refetched_share * removed[1:]

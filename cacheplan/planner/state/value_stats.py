@@ -1,15 +1,28 @@
 """What one account's edits have shown: how much they keep and miss, and which tools' results are fetched again."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from cacheplan.cost_models.need import NeedModel, shipped_need_model
 
 _MEMORY = 0.8
+STEP = 0.5
 _PRIOR_RESULTS = 2.0
 _MOST_CORRECTION = 8.0
 _TOOLS_REMEMBERED = 64
+
+
+class TypicalEdit(NamedTuple):
+    """What an edit keeps for its value, in tokens, and what it misses."""
+
+    kept: float
+    risk: float
+    """Misses over the square root of the tokens removed: a larger batch is older, and less of it is needed."""
+
+
+_FIRST_GUESS = {"compress": TypicalEdit(4000, 0.003), "summarize": TypicalEdit(8000, 0.005)}
 
 
 @dataclass(slots=True)
@@ -18,9 +31,8 @@ class ValueStats:
 
     own_model: NeedModel | None = None
     """In place of the shipped one."""
-    kept_tokens: float = 8000.0
-    risk: float = 0.007
-    """Misses over the square root of the tokens removed: a larger batch is older, and less of it is needed."""
+    typical: dict[str, TypicalEdit] = field(default_factory=_FIRST_GUESS.copy)
+    """By action."""
     _by_tool: LRUCache[int, tuple[float, float]] = field(default_factory=lambda: LRUCache(_TOOLS_REMEMBERED))
     """By the hash of a tool's name, how many removed results were expected to be fetched again, and how many were."""
 
@@ -28,9 +40,11 @@ class ValueStats:
     def need_model(self) -> NeedModel:
         return self.own_model or shipped_need_model()
 
-    def appraised(self, kept_tokens: float, risk: float) -> None:
-        self.kept_tokens += (1 - _MEMORY) * (kept_tokens - self.kept_tokens)
-        self.risk += (1 - _MEMORY) * (risk - self.risk)
+    def appraised(self, action: str, found: TypicalEdit) -> None:
+        """Goes halfway. If later edits always looked better than the one at hand, none would ever be made."""
+        self.typical[action] = TypicalEdit(
+            *(old + STEP * (new - old) for old, new in zip(self.typical[action], found, strict=True))
+        )
 
     def refetched(self, tool: str, expected: float, seen: float) -> None:
         before = self._by_tool.get(hash(tool), (0.0, 0.0))
