@@ -58,15 +58,15 @@ def _stops(trace: Trace) -> Iterator[tuple[OldPassages, Array]]:
             last_stop, old = number, old_passages(history, floor, 1.0)
             later = takewhile(lambda at, h=history: inherited[at] >= len(h.blocks), range(number + 1, len(needs)))
             ahead = [need for at in (number, *islice(later, CALLS_AHEAD - 1)) for need in needs[at]]
-            yield old, np.hstack([_labels(old, history, floor, ahead, only_results) for only_results in (False, True)])
+            yield old, np.hstack([_labels(old, history, floor, ahead, only_large) for only_large in (False, True)])
 
 
-def _labels(old: OldPassages, history: History, floor: int, needs: Iterable[Need], only_results: bool) -> Array:
+def _labels(old: OldPassages, history: History, floor: int, needs: Iterable[Need], only_large: bool) -> Array:
     """One edit counts once, however many passages its lines span."""
     labels = np.zeros((len(old.blocks), 2))
 
     def stays(index: int) -> bool:
-        return index >= floor or history.is_copied(index) or (only_results and not history.is_shortenable(index))
+        return index >= floor or history.is_copied(index) or (only_large and not history.is_shortenable(index))
 
     for need in needs:
         at_risk = (one for one in need.facts if not any(map(stays, reversed(one.holders))))

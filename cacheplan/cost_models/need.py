@@ -24,7 +24,7 @@ class NeedModel(NamedTuple):
     def chances(self, features: NDArray[Any]) -> NDArray[Any]:
         """For each row: that a file edit aims at its lines, and that a call needs another fact that only it has.
 
-        First if all old turns go, as in a summary, and then the same if only the results do.
+        First if all old turns go, as in a summary, and then the same if only the large results and calls do.
         """
         hidden = np.maximum(features @ self.hidden + self.hidden_bias, 0)
         return np.asarray(0.5 + 0.5 * np.tanh((hidden @ self.output + features @ self.direct + self.bias) / 2))

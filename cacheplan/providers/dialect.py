@@ -283,6 +283,10 @@ class Dialect(ABC):
     def with_user_text(self, messages: list[Json], text: str | list[Json]) -> list[Json]:
         """With text after the history, as the user's."""
 
+    def takes_user_text_anywhere(self, model: Model) -> bool:
+        """Whether a user's message may follow another, or a tool's result, in the middle of the history."""
+        return False
+
     def with_tail(self, messages: list[Json], text: str, model: Model, note: Json | None = None) -> list[Json]:
         """With `text` after the history: in `note`, if given, and otherwise as the user's."""
         return self.with_user_text(messages, text)

@@ -195,6 +195,9 @@ class RoleContentDialect(Dialect):
             return self.extended(messages, text)
         return [*messages, {"role": "user", "content": text}]
 
+    def takes_user_text_anywhere(self, model: Model) -> bool:
+        return self.host not in ("compatible", "litellm") and not self.has_chat_template(model)
+
     def extended(self, messages: list[Json], text: str | list[Json]) -> list[Json]:
         """With `text` at the end of the last message, which stays a string if it is one."""
         key = self._content_key(last := messages[-1])

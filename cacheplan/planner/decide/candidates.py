@@ -1,19 +1,18 @@
 """Sizes the edits that could be made, without making them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf, sqrt
 from typing import Literal, NamedTuple
 
 from cacheplan.planner.decide.horizon import summary_cost
+from cacheplan.planner.decide.stub_batch import StubBatch
 from cacheplan.planner.protocols import Fee
-from cacheplan.planner.request.history import STUB_LABEL_TOKENS
 from cacheplan.planner.request.prompt import PromptView
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.state.records import Action, Layout
 from cacheplan.planner.state.value_stats import ValueStats
 from cacheplan.planner.value.appraisal import Appraisal, Selection
-from cacheplan.planner.value.passages import Span
 from cacheplan.providers.blocks import Kind
 from cacheplan.providers.cache import Hit, expected_usage
 
@@ -53,8 +52,8 @@ class Edit(NamedTuple):
     kept: float = 0.0
     misses: float = 0.0
     """The tokens of the passages that it keeps, and how often what it removes is expected to be needed."""
-    start: int | None = None
-    """Where stubs begin, if those of an earlier batch are made again."""
+    start: int = 0
+    """Where stubs begin: after the last batch, or before it if its stubs are made again."""
     only: frozenset[int] | None = None
     """On the `blank` route: clear exactly these blocks, wherever they stand after the summary's cut."""
 
@@ -86,6 +85,7 @@ class Candidates:
     """A summary that was written between calls."""
     appraisal: Appraisal | None = None
     """Reading the old text takes time, so until an edit is in sight, what it keeps and loses is taken to be typical."""
+    _batches: dict[tuple[int, int, int, bool], StubBatch] = field(default_factory=dict)
 
     def edits(self) -> list[Edit]:
         """The optional edits worth pricing. After `appraise`, each comes with several cuts and budgets."""
@@ -93,7 +93,7 @@ class Candidates:
         if floor <= view.layout.cut:
             return []
         edits = []
-        thinking = prompt.model.binds_thinking and self._thinking(floor, len(prompt.history.blocks)) > 0
+        thinking = prompt.model.binds_thinking and self.view.thinking_in(floor, len(prompt.history.blocks)) > 0
         if prompt.clears and (thinking or view.layout.cleared) and not self._pinned_by_tag(floor):
             edits.append(self.compress(floor, "native"))
         compacts = prompt.compacts and prompt.shares_prefix and self.summary_fee is None and not view.layout.cleared
@@ -101,7 +101,7 @@ class Candidates:
             for budget in _BUDGETS if self.appraisal else (inf,):
                 if not view.layout.cleared:
                     edits.append(self.compress(cut, budget=budget))
-                    if self.appraisal and view.layout.stubs:
+                    if self.appraisal and view.layout.frontier > view.layout.cut:
                         edits.append(self.compress(cut, budget=budget, start=max(view.layout.cut, view.anchor)))
                 if self.ready and cut == floor:
                     edits.append(self.summarize(self.ready.cut, "ready", budget=budget))
@@ -126,50 +126,21 @@ class Candidates:
             self.appraisal = Appraisal(self.view, self.floor, self.values.need_model, self.values.correction)
         return self.appraisal
 
-    def spans(self, edit: Edit) -> dict[int, list[Span]]:
-        """By block, the passages that an edit keeps."""
-        return self.appraise().spans(self._selection(edit))
-
-    def stub_budgets(self, edit: Edit) -> dict[int, float]:
-        """By result, what its stub may keep, in the history's tokens. One that would keep nearly all is left out."""
-        view, history, indexes = self.view, self.view.prompt.history, self._shortenable(edit)
-        kept = self.appraise().tokens_by_block(self._selection(edit)) if edit.budget is not None else None
-        budgets = {}
-        for index in indexes:
-            tokens = history.blocks[index].tokens
-            budget = max(history.stub_tokens(tokens), 0.0 if kept is None else kept[index] / view.scale)
-            if budget + STUB_LABEL_TOKENS < _MOST_STUB_SHARE * (tokens - view.layout.stubs.get(index, ("", 0))[1]):
-                budgets[index] = budget
-        return budgets
-
-    def _selection(self, edit: Edit) -> Selection:
-        if edit.action == "compress":
-            return self.appraise().for_stubs(self._shortenable(edit), edit.budget or 0.0)
+    def for_summary(self, edit: Edit) -> Selection:
         return self.appraise().for_summary(self.view.anchor, edit.cut, edit.budget or 0.0)
 
-    def _shortenable(self, edit: Edit) -> list[int]:
-        """Not a result that a kept one points at."""
-        history, start = self.view.prompt.history, self.view.layout.frontier if edit.start is None else edit.start
-        spared = {referent for at, referent in history.referents.items() if at >= edit.cut}
-        return [i for i in range(start, edit.cut) if history.is_shortenable(i) and i not in spared]
+    def stub_batch(self, edit: Edit) -> StubBatch:
+        if (key := (id(self.view), edit.start, edit.cut, edit.budget is None)) not in self._batches:
+            self._batches[key] = StubBatch(self.view, *key[1:])
+        return self._batches[key]
 
-    def _kept_and_missed(self, edit: Edit, removable: float) -> tuple[float, float]:
-        """The tokens that an edit keeps for their value, and its misses."""
-        if edit.budget is None:
+    def _typical(self, action: Action, removable: float, budget: float | None) -> tuple[float, float]:
+        """The tokens that an edit which has not been appraised keeps for their value, and its misses."""
+        if budget is None or removable <= 0:
             return 0.0, 0.0
-        if self.appraisal is None:
-            typical = self.values.typical[edit.action]
-            kept = min(edit.budget, typical.kept, MOST_KEPT_SHARE * max(removable, 0))
-            return kept, sqrt(max(removable - kept, 0)) * typical.risk
-        _, kept, misses = self._selection(edit)
-        if edit.action == "summarize":
-            return kept * _WITH_ORIGINS, misses
-        stubs, blocks = self.view.layout.stubs, self.view.prompt.history.blocks
-        saved = (
-            blocks[i].tokens - stubs.get(i, ("", 0))[1] - one - STUB_LABEL_TOKENS
-            for i, one in self.stub_budgets(edit).items()
-        )
-        return removable - sum(saved) * self.view.scale, misses
+        typical = self.values.typical[action]
+        kept = min(budget, typical.kept, MOST_KEPT_SHARE * removable)
+        return kept, sqrt(removable - kept) * typical.risk
 
     def stubs_would_remove(self, cut: int) -> float:
         view, layout = self.view, self.view.layout
@@ -183,36 +154,37 @@ class Candidates:
         """By default with stubs, unless the provider is clearing results already."""
         route = route or ("native" if self.view.layout.cleared else "stubs")
         view, frontier = self.view, self.view.layout.frontier
-        removed = self.stubs_would_remove(cut)
+        size, start = view.size, max(frontier if start is None else start, view.anchor)
+        shape = Edit("compress", size, size, cut, route, budget=budget if route == "stubs" else None, start=start)
+        kept = misses = 0.0
         if route != "stubs":
             results = (block for block in view.sent_blocks(frontier, cut) if block.kind == Kind.RESULT)
             removed = sum(max(block.tokens - PLACEHOLDER_TOKENS, 0) for block in results) * view.scale
-        size, shape = (
-            view.size,
-            Edit("compress", 0, 0, cut, route, budget=budget if route == "stubs" else None, start=start),
-        )
-        kept, misses = self._kept_and_missed(shape, removed)
-        if (removed := removed - kept) <= 0:
-            return shape._replace(size=size, intact=size)
-        start, fee = (
-            max(frontier if start is None else start, view.anchor),
-            self.compress_fee if route == "stubs" else Fee(),
-        )
+        elif self.appraisal is None or budget is None:
+            kept, misses = self._typical("compress", removed := self.stubs_would_remove(cut), budget)
+            removed -= kept
+        else:
+            _, _, selection, removed = self.stub_batch(shape).taken(self.appraisal, budget)
+            assert selection is not None
+            kept, misses = float(selection.tokens_by_block.sum()), selection.misses
+        if removed <= 0:
+            return shape
+        fee = self.compress_fee if route == "stubs" else Fee()
         # A placeholder keeps none of the facts that a stub would, so nothing in it counts as easy to get back.
         lost = self._weighted(removed, frontier, cut) if route == "stubs" else removed * self.settings.unrepeatable_loss
         if view.prompt.model.binds_thinking and route != "native":
-            removed += (older := self._thinking(0, cut)) + (
-                recent := self._thinking(cut, len(view.prompt.history.blocks))
+            removed += (older := self.view.thinking_in(0, cut)) + (
+                recent := self.view.thinking_in(cut, len(view.prompt.history.blocks))
             )
             lost += older * self.settings.unrepeatable_loss + self._recent_thinking_lost(recent)
-            start = start if self._thinking(0, start) == 0 else view.anchor
+            start = start if self.view.thinking_in(0, start) == 0 else view.anchor
         return shape._replace(
             size=size - removed,
             intact=view.tokens(start) if route == "native" else view.cached_after_stubs(start, cut),
             lost=lost,
             fee_usd=removed * fee.input_mtok / 1e6,
             seconds=fee.seconds,
-            kept=max(kept, 0),
+            kept=kept,
             misses=misses,
         )
 
@@ -228,11 +200,14 @@ class Candidates:
         read = view.tokens(cut) - view.tokens(start)
         removed = read - kept * view.scale - written - SUMMARY_FRAME_TOKENS
         shape = Edit("summarize", 0, view.tokens(start), cut, copied=copied, budget=budget)
-        excerpts, misses = self._kept_and_missed(shape, removed)
+        excerpts, misses = self._typical("summarize", removed, budget)
+        if self.appraisal and budget is not None:
+            selection = self.for_summary(shape)
+            excerpts, misses = float(selection.tokens_by_block.sum()) * _WITH_ORIGINS, selection.misses
         removed -= excerpts
         lost = self._weighted(max(removed, 0), view.layout.frontier, cut)
         if view.prompt.model.binds_thinking and route != "native":
-            removed += (recent := self._thinking(cut, len(history.blocks)))
+            removed += (recent := self.view.thinking_in(cut, len(history.blocks)))
             lost += self._recent_thinking_lost(recent)
 
         own_model = self.summary_fee is None
@@ -268,12 +243,6 @@ class Candidates:
         sums = self.view.prompt.history.sums
         repeatable = min(max(sums[cut].repeatable_gain - sums[start].repeatable_gain, 0) * self.view.scale, removed)
         return repeatable + (removed - repeatable) * self.settings.unrepeatable_loss
-
-    def _thinking(self, start: int, end: int) -> float:
-        """Tokens of thinking still sent in a range."""
-        view, sums = self.view, self.view.prompt.history.sums
-        start = max(start, view.thinking_from, view.layout.cut)
-        return max(sums[end].thinking - sums[start].thinking, 0.0) * view.scale
 
     def _recent_thinking_lost(self, tokens: float) -> float:
         """Reasoning in mid-task is worth twice as much, which moves edits to where the user has just spoken."""

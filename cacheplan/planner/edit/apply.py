@@ -6,7 +6,7 @@ from typing import Any
 from cacheplan.errors import LateError, SpecialistError
 from cacheplan.planner.decide.candidates import PLACEHOLDER_TOKENS, Candidates, Edit
 from cacheplan.planner.edit import native
-from cacheplan.planner.edit.excerpts import excerpts_of
+from cacheplan.planner.edit.excerpts import excerpts_of, note_for
 from cacheplan.planner.edit.layouts import batch, with_stubs, with_summary, without_bound_thinking
 from cacheplan.planner.edit.stubs import shorten
 from cacheplan.planner.effects import NativeSummary, Routine, Summarize
@@ -27,7 +27,7 @@ def apply(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[PromptVie
     view = candidates.view
     if edit.action == "compress":
         return (yield from _compress(edit, candidates, log))
-    excerpts, tokens = excerpts_of(view, {} if edit.budget is None else candidates.spans(edit))
+    excerpts, tokens = excerpts_of(view, {} if edit.budget is None else candidates.for_summary(edit).spans())
     kept = spelled_out(excerpts, view.prompt.history.blocks)
     written = candidates.ready if edit.route == "ready" else (yield from write_summary(edit, candidates, log, kept))
     if written is None:
@@ -49,13 +49,31 @@ def _compress(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[Promp
     if edit.route == "native":
         return native.clear_results(view, indexes, edit.cut, log)
     if edit.route == "stubs":
-        budgets, keep = candidates.stub_budgets(edit), {} if edit.budget is None else candidates.spans(edit)
-        stubs = yield from shorten(view, budgets, "old", log, keep=keep)
-    else:
-        indexes = indexes if edit.only is None else sorted(edit.only)
-        stubs = {i: ("[cleared]", max(history.blocks[i].tokens - PLACEHOLDER_TOKENS, 0)) for i in indexes}
-    record = batch(view, edit.cut, log, sum(saved - layout.stubs.get(i, ("", 0))[1] for i, (_, saved) in stubs.items()))
-    return with_stubs(view, stubs, edit.cut, **record)
+        return (yield from _stub(edit, candidates, log))
+    indexes = indexes if edit.only is None else sorted(edit.only)
+    stubs = {i: ("[cleared]", max(history.blocks[i].tokens - PLACEHOLDER_TOKENS, 0)) for i in indexes}
+    return with_stubs(view, stubs, edit.cut, **batch(view, edit.cut, log, sum(saved for _, saved in stubs.values())))
+
+
+def _stub(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[PromptView]:
+    view, stub_batch = candidates.view, candidates.stub_batch(edit)
+    taken = stub_batch.taken(None if edit.budget is None else candidates.appraise(), edit.budget or 0.0)
+    keep, notes, blocks = (
+        taken.selection.spans() if taken.selection else {},
+        dict(view.layout.turn_notes),
+        view.prompt.history.blocks,
+    )
+    stubs = yield from shorten(view, taken.stubs, "old", log, keep=keep)
+    thinking_from = len(blocks) if view.prompt.model.binds_thinking else max(view.thinking_from, stub_batch.thinking_to)
+    for turn in taken.turns:
+        note, tokens = note_for(view, turn, keep)
+        notes[turn.start] = turn.stop, note
+        for index in turn:
+            is_dropped_anyway = blocks[index].kind == Kind.THINKING and index < thinking_from
+            stubs[index] = "", blocks[index].tokens * (not is_dropped_anyway) - tokens * (index == turn.start)
+    record = batch(view, edit.cut, log, taken.removed / view.scale)
+    edited = with_stubs(view, stubs, edit.cut, turn_notes=notes, thinking_to=stub_batch.thinking_to, **record)
+    return replace(edited, thinking_from=max(edited.thinking_from, stub_batch.thinking_to))
 
 
 def shrink_new_results(view: PromptView, log: PlanLog) -> Routine[PromptView]:

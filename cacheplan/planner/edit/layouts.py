@@ -11,6 +11,8 @@ from cacheplan.planner.state.quotations import Quotation
 from cacheplan.planner.state.records import Layout
 from cacheplan.providers.blocks import Block, Kind
 
+_IN_ID = ("summary", "excerpts", "native_summary", "copied", "turn_notes", "thinking_to")
+
 
 def with_summary(
     view: PromptView, written: Layout, copied: tuple[int, ...] | None, log: PlanLog, start: int, **changes: Any
@@ -37,6 +39,7 @@ def with_summary(
         "summary_saves": saves,
         "generation": written.generation,
         "stubs": {index: stub for index, stub in layout.stubs.items() if index >= cut or index < start},
+        "turn_notes": {index: note for index, note in layout.turn_notes.items() if index >= cut},
         "cleared": layout.cleared if layout.cleared > cut else 0,
         **batch(view, cut, log, removed),
         "removed_from": layout.cut,
@@ -58,7 +61,7 @@ def derived(view: PromptView, first_changed: int, seen: int, **changes: Any) -> 
     layout, chain = view.layout, view.prompt.history.chain
     seen = max(seen, layout.seen)
     new_stubs = [text for index, (text, _) in changes["stubs"].items() if index >= first_changed]
-    content = map(str, (*map(changes.get, ("summary", "excerpts", "native_summary", "copied")), *new_stubs))
+    content = map(str, (*map(changes.get, _IN_ID), *new_stubs))
     layout_id = short_hash(layout.id, chain[seen], changes.get("seen_head", ""), str(first_changed), *content)
     epochs = (*(epoch for epoch in layout.epochs if epoch[0] < first_changed), (first_changed, layout_id))
     return replace(

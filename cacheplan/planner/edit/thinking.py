@@ -15,7 +15,7 @@ def drop_stale_thinking(call: CallInProgress) -> Routine[None]:
     view, step, model = call.view, call.step, call.view.prompt.model
     unchanged = call.context.recovery != "thinking" and _prefix_is_unchanged(call)
     if not model.binds_thinking:
-        view.thinking_from = view.prompt.thinking_stripped_to
+        view.thinking_from = max(view.prompt.thinking_stripped_to, view.layout.thinking_to)
         if not unchanged:  # this model takes any thinking, but the conversation may go back to one that does not
             step.thinking_from, step.noted_from = step.end, None
         return

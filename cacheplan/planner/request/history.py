@@ -124,7 +124,9 @@ class History:
         return self.sums[index + 1].copied > self.sums[index].copied
 
     def is_shortenable(self, index: int) -> bool:
-        """Whether it is a result that a stub could replace with some gain."""
+        """Whether it is a result or a call that is large enough to be worth an edit."""
+        if (block := self.blocks[index]).kind == _CALL:
+            return block.tokens >= _MIN_STUBBED_TOKENS and not self.is_copied(index)
         return self.sums[index + 1].gain > self.sums[index].gain
 
     def stub_tokens(self, tokens: float) -> float:

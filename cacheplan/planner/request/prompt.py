@@ -14,7 +14,7 @@ from cacheplan.planner.request.estimates import ESTIMATES, SizeEstimates
 from cacheplan.planner.request.history import History
 from cacheplan.planner.state.quotations import spelled_out
 from cacheplan.planner.state.records import NO_EDITS, Layout
-from cacheplan.providers.blocks import Block, Kind, Link
+from cacheplan.providers.blocks import Block, Kind, Link, text_block
 from cacheplan.providers.cache import CacheKeys, Point
 from cacheplan.providers.limits import MediaLimits
 from cacheplan.providers.plain import digest_of
@@ -91,6 +91,8 @@ class Prompt:
     compacts: bool = False
     clears: bool = False
     """The provider offers native compaction, and native clearing of results."""
+    may_drop_turns: bool = True
+    """The server takes a note of ours, as the user's, in place of a turn."""
     callers_marks: Mapping[int, bool] = field(default_factory=dict)
     """By position, whether the caller's own marker there was long-lived."""
     note: str = ""
@@ -112,11 +114,19 @@ class Prompt:
     @property
     def thinking_stripped_to(self) -> int:
         """The position before which the provider itself ignores thinking: on some models, the last user turn."""
-        history = self.history
-        if self.model.keeps_thinking or not history.sums[-1].thinking:
-            return 0
-        ends = (end for end in reversed(history.turn_ends) if end < len(history.blocks))
-        return next((end for end in ends if history.blocks[end].kind == Kind.USER), 0)
+        return 0 if self.model.keeps_thinking or not self.history.sums[-1].thinking else self.task_start
+
+    @property
+    def task_start(self) -> int:
+        """Where the last user turn starts."""
+        blocks = self.history.blocks
+        ends = (end for end in reversed(self.history.turn_ends) if end < len(blocks))
+        return next((end for end in ends if blocks[end].kind == Kind.USER), 0)
+
+    @property
+    def may_drop_thinking(self) -> bool:
+        """Claude takes a history without the thinking of finished tasks. Bound thinking goes with any edit."""
+        return self.model.cache.kind == "markers" and not self.model.binds_thinking
 
 
 def short_hash(*parts: str) -> str:
@@ -143,7 +153,9 @@ class PromptView:
     def unedited(self) -> "PromptView":
         """The same prompt as the bare client would send it."""
         return replace(
-            self, layout=NO_EDITS, thinking_from=0 if self.prompt.model.binds_thinking else self.thinking_from
+            self,
+            layout=NO_EDITS,
+            thinking_from=0 if self.prompt.model.binds_thinking else self.prompt.thinking_stripped_to,
         )
 
     @property
@@ -184,6 +196,11 @@ class PromptView:
     def _thinking_dropped(self, position: int) -> float:
         sums = self.prompt.history.sums
         return max(sums[min(position, self.thinking_from)].thinking - sums[self.layout.cut].thinking, 0.0)
+
+    def thinking_in(self, start: int, end: int) -> float:
+        """Tokens of thinking still sent in a range."""
+        sums, start = self.prompt.history.sums, max(start, self.thinking_from, self.layout.cut)
+        return max(sums[end].thinking - sums[start].thinking, 0.0) * self.scale
 
     def key(self, position: int) -> str:
         """The cache key of what is sent before this position."""
@@ -232,6 +249,8 @@ class PromptView:
         while position > 0:
             if layout.start < position < layout.cut:
                 position = layout.start
+            elif turn := next((one for one in layout.dropped_turns if position - 1 in one), None):
+                position = turn.start
             elif (not layout.native_summary) if position == layout.cut else blocks[position - 1].markable:
                 return position
             else:
@@ -264,6 +283,11 @@ class PromptView:
         """Empty for a block that has none."""
         return spelled_out(self.layout.stubs.get(index, ("",))[0], self.prompt.history.blocks)
 
+    def turn_notes(self) -> Iterator[tuple[range, str]]:
+        """Each turn that is left out, with the note that stands for it."""
+        for start, (end, note) in self.layout.turn_notes.items():
+            yield range(start, end), spelled_out(note, self.prompt.history.blocks)
+
     @property
     def summary(self) -> str:
         return spelled_out(self.layout.summary, self.prompt.history.blocks)
@@ -275,8 +299,11 @@ class PromptView:
 
     def sent_blocks(self, start: int, end: int) -> Iterator[Block]:
         """The blocks of a range after the summary, with stubs in place of what they replace and without thinking."""
+        notes = {turn.start: note for turn, note in self.turn_notes()}
         for index, block in enumerate(self.prompt.history.blocks[start:end], start):
-            if index in self.layout.stubs:
+            if index in notes:
+                yield text_block(Kind.RESULT, notes[index], block.tokens - self.layout.stubs[index][1])
+            elif index in self.layout.stubs:
                 yield replace(block, text=self.stub(index), tokens=block.tokens - self.layout.stubs[index][1])
             elif block.kind != Kind.THINKING:
                 yield block

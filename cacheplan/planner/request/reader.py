@@ -130,6 +130,7 @@ class RequestReader:
             editable=history.opaque is None and fault is None and not dialect.edited_by_server(fields),
             shares_prefix=history.ends[-1] > 1000 and not strips and answers_in_text,
             compacts=compacts and not whole.volatile,
+            may_drop_turns=dialect.takes_user_text_anywhere(model),
             clears=bool(native and native.clears),
             callers_marks=_callers_marks(dialect.request_marker(fields), snapshot, held, whole),
             note=whole.volatile,

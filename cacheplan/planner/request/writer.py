@@ -10,6 +10,9 @@ from cacheplan.providers.blocks import Kind, Link
 from cacheplan.providers.dialect import Parts
 from cacheplan.providers.plain import Json, to_plain
 
+_LEFT_OUT: Json = {}
+"""Holds a message's place while others are still found by their index."""
+
 
 def render(
     source: ParsedRequest,
@@ -45,10 +48,14 @@ def render(
             holder = messages if position > 0 else opening
             holder[block.message] = dialect.marked(holder[block.message], block.part, model, long)
 
-    if model.binds_thinking and view.thinking_from > layout.cut:
+    if (thinking_to := max(view.thinking_from * model.binds_thinking, layout.thinking_to)) > layout.cut:
         thinking = Kind.THINKING
-        for at in {block.message for block in blocks[layout.cut : view.thinking_from] if block.kind == thinking}:
+        for at in {block.message for block in blocks[layout.cut : thinking_to] if block.kind == thinking}:
             messages[at] = dialect.without_thinking(messages[at])
+
+    for turn, text in view.turn_notes():
+        first, after = message_at(turn.start), message_at(turn.stop)
+        messages[first:after] = [*dialect.with_user_text([], text), *[_LEFT_OUT] * (after - first - 1)]
 
     last = len(blocks) if end is None else end
     inserts = {at: [dialect.note(request, text, model)] for at, text in notes.items() if layout.cut <= at < last}
@@ -63,6 +70,8 @@ def render(
         messages[places[at] : places[at]] = inserts[at]
     if layout.cut:
         messages[: places[layout.cut]] = to_plain(layout.native_summary) or summarized
+    if layout.turn_notes:
+        messages = [message for message in messages if message is not _LEFT_OUT]
     if layout.id and prompt.history.sums[-1].links & Link.CITABLE:
         messages = dialect.repaired(messages, source.parts.messages, model)
     if end is None and source.context:

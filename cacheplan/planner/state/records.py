@@ -44,6 +44,10 @@ class Layout:
     generation: int = 0
     stubs: dict[int, tuple[Quotation, float]] = field(default_factory=dict)
     """By block: the text that replaces it, and the tokens saved."""
+    turn_notes: dict[int, tuple[int, Quotation]] = field(default_factory=dict)
+    """By the start of a turn that is left out: its end, and the note that stands for it. Its blocks have empty stubs."""
+    thinking_to: int = 0
+    """Thinking before this position is left out, on a model that does not bind it."""
     cleared: int = 0
     """The provider clears the results before this position; their stubs are empty."""
     frontier: int = 0
@@ -67,6 +71,10 @@ class Layout:
     def stubs_save(self, position: int) -> float:
         indexes, saved = self._savings
         return saved[bisect_left(indexes, position)]
+
+    @cached_property
+    def dropped_turns(self) -> list[range]:
+        return [range(start, end) for start, (end, _) in self.turn_notes.items()]
 
     def hides(self, index: int) -> bool:
         return index in self.stubs or (self.start <= index < self.cut and index not in self.copied)

@@ -8,7 +8,7 @@ from cachetools import LRUCache
 from cacheplan.cost_models.need import NeedModel, shipped_need_model
 
 _MEMORY = 0.8
-STEP = 0.5
+_STEP = 0.3
 _PRIOR_RESULTS = 2.0
 _MOST_CORRECTION = 8.0
 _TOOLS_REMEMBERED = 64
@@ -41,9 +41,9 @@ class ValueStats:
         return self.own_model or shipped_need_model()
 
     def appraised(self, action: str, found: TypicalEdit) -> None:
-        """Goes halfway. If later edits always looked better than the one at hand, none would ever be made."""
+        """Moves quickly: if later edits always looked better than the one at hand, none would ever be made."""
         self.typical[action] = TypicalEdit(
-            *(old + STEP * (new - old) for old, new in zip(self.typical[action], found, strict=True))
+            *(old + _STEP * (new - old) for old, new in zip(self.typical[action], found, strict=True))
         )
 
     def refetched(self, tool: str, expected: float, seen: float) -> None:

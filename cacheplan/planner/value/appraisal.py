@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import groupby
 from typing import NamedTuple
 
@@ -29,11 +29,18 @@ _LEAST_WORTH = 2e-6
 
 
 class Selection(NamedTuple):
-    """The passages that an edit keeps, and the misses to be expected for the rest."""
+    """The passages that an edit keeps, as `rows` of `old`, and the misses to be expected for the rest."""
 
+    old: OldPassages
     rows: Array
-    tokens: float
+    tokens_by_block: Array
     misses: float
+
+    def spans(self) -> dict[int, list[Span]]:
+        """By block, in order."""
+        columns = (column[self.rows].tolist() for column in self.old[:3])
+        by_block = groupby(zip(*columns, strict=True), lambda row: row[0])
+        return {index: [(start, end) for _, start, end in rows] for index, rows in by_block}
 
 
 class _Ranking(NamedTuple):
@@ -66,30 +73,25 @@ class Appraisal:
         """Of the blocks in a range: the essential passages, and `budget` tokens of the best others."""
         return self._select(self._for_summary, (start <= self._old.blocks) & (self._old.blocks < end), budget)
 
-    def for_stubs(self, results: Sequence[int], budget: float) -> Selection:
-        """The same of these results, when the turns around them stay."""
-        return self._select(self._for_stubs, np.isin(self._old.blocks, results), budget)
+    def for_stubs(self, blocks: Array, budget: float) -> Selection:
+        """The same of these blocks, when the small ones around them stay."""
+        return self._select(self._for_stubs, np.isin(self._old.blocks, blocks, kind="table"), budget)
 
     def _select(self, ranking: _Ranking, eligible: Array, budget: float) -> Selection:
         rows = ranking.best_first[eligible[ranking.best_first]]
         rows = np.sort(rows[np.cumsum(self._costs[rows] * ~self._essential[rows]) <= budget])
         # What earlier edits removed is lost already, and a new one gains by bringing it back.
         misses = ranking.misses[eligible & ~self._gone].sum() - ranking.misses[rows].sum()
-        return Selection(rows, float(self._costs[rows].sum()), max(float(misses), 0.0))
-
-    def tokens_by_block(self, selection: Selection) -> Array:
-        rows = selection.rows
-        return np.bincount(self._old.blocks[rows], self._costs[rows], len(self._history.blocks))
-
-    def spans(self, selection: Selection) -> dict[int, list[Span]]:
-        """By block, in order."""
-        columns = (column[selection.rows].tolist() for column in self._old[:3])
-        by_block = groupby(zip(*columns, strict=True), lambda row: row[0])
-        return {index: [(start, end) for _, start, end in rows] for index, rows in by_block}
+        by_block = np.bincount(self._old.blocks[rows], self._costs[rows], len(self._history.blocks))
+        return Selection(self._old, rows, by_block, max(float(misses), 0.0))
 
     def _sent(self, view: PromptView) -> Array:
         layout, blocks = view.layout, self._old.blocks
-        quotations = (layout.excerpts, *(quotation for quotation, _ in layout.stubs.values()))
+        quotations = (
+            layout.excerpts,
+            *(one for one, _ in layout.stubs.values()),
+            *(one for _, one in layout.turn_notes.values()),
+        )
         quoted = (one for quotation in quotations if not isinstance(quotation, str) for one in quotation)
         whole = ~np.isin(blocks, list(layout.stubs)) & ((blocks < layout.start) | (blocks >= layout.cut))
         return np.asarray(whole | self._touched(one for one in quoted if not isinstance(one, str)))

@@ -68,7 +68,10 @@ class LoggedBlocks:
         if any(not hides(place) for holder in holders for place in self._places[holder]):
             return True
         if view.layout.id != self._layout_id:
-            self._layout_id, self._summary = view.layout.id, f"{view.summary}\n{view.excerpts}"
+            self._layout_id, self._summary = (
+                view.layout.id,
+                "\n".join([view.summary, view.excerpts, *(note for _, note in view.turn_notes())]),
+            )
         for holder in holders:
             for shown in (self._summary, *map(view.stub, self._places[holder])):
                 if fact.text in shown and (is_line or stands_whole(fact.text, readable(self.blocks[holder]), shown)):

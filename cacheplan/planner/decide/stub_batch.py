@@ -1,0 +1,86 @@
+"""What one batch of stubs could take from a range of the history, and what it takes for a budget."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from cacheplan.planner.request.history import STUB_LABEL_TOKENS
+from cacheplan.planner.request.prompt import PromptView, has_media
+from cacheplan.planner.value.appraisal import Appraisal, Selection
+from cacheplan.providers.blocks import Kind
+
+_MOST_KEPT = 0.8
+"""What would keep more than this share of itself stays whole."""
+_TURN_NOTE_TOKENS = 90
+
+
+class Taken(NamedTuple):
+    """What a batch shortens, and the passages of it that stay."""
+
+    stubs: dict[int, float]
+    """By result, what its stub may keep, in the history's tokens."""
+    turns: list[range]
+    selection: Selection | None
+    removed: float
+    """In the model's tokens."""
+
+
+class StubBatch:
+    """The large results of a range, the turns whose calls have large arguments, and the thinking of finished tasks.
+
+    A call is never shortened, since a model would copy the gap into its next one. It goes whole, with its turn.
+    """
+
+    def __init__(self, view: PromptView, start: int, cut: int, results_only: bool = False) -> None:
+        history, layout = view.prompt.history, view.layout
+        self._view, self._referents = view, set(history.referents.values())
+        # The provider checks the thinking of the task under way, and takes any user's text for the start of a task.
+        finished = min(cut, view.prompt.task_start) if history.sums[-1].thinking else cut
+        drops = not results_only and view.prompt.may_drop_thinking and not view.thinking_in(0, start)
+        self.thinking_to = max(finished * drops, layout.thinking_to)
+        bounds = [] if results_only or not view.prompt.may_drop_turns else history.cuts
+        turns = (range(*pair) for pair in pairwise(at for at in bounds if start <= at <= finished))
+        self._turns = [turn for turn in turns if self._can_go(turn)]
+        inside = {index for turn in (*self._turns, *layout.dropped_turns) for index in turn}
+        pointed_at = {referent for at, referent in history.referents.items() if at >= cut}
+        results = (i for i in range(start, cut) if history.is_shortenable(i) and history.blocks[i].kind == Kind.RESULT)
+        self._results = [index for index in results if index not in inside and index not in pointed_at]
+        self._sent = np.array([self._sent_tokens(index) for index in self._results])
+        self._least = np.array([history.stub_tokens(history.blocks[index].tokens) for index in self._results])
+        self._turns_sent = [sum(map(self._sent_tokens, turn)) for turn in self._turns]
+        self.blocks = np.array([*self._results, *(index for turn in self._turns for index in turn)], int)
+
+    def taken(self, appraisal: Appraisal | None, budget: float) -> Taken:
+        """Without an appraisal, no passage is kept for its value."""
+        view, selection = self._view, appraisal.for_stubs(self.blocks, budget) if appraisal else None
+        kept = selection.tokens_by_block / view.scale if selection else np.zeros(len(view.prompt.history.blocks))
+        budgets = np.maximum(self._least, kept[self._results])
+        pays = budgets + STUB_LABEL_TOKENS < _MOST_KEPT * self._sent
+        removed = float((self._sent - budgets - STUB_LABEL_TOKENS) @ pays)
+        turns = []
+        for turn, sent in zip(self._turns, self._turns_sent, strict=True):
+            if (left := kept[turn.start : turn.stop].sum() + _TURN_NOTE_TOKENS) < _MOST_KEPT * sent:
+                turns.append(turn)
+                removed += sent - left
+        stubs = {index: one for index, one, yes in zip(self._results, budgets.tolist(), pays, strict=True) if yes}
+        return Taken(stubs, turns, selection, removed * view.scale + view.thinking_in(0, self.thinking_to))
+
+    def _sent_tokens(self, index: int) -> float:
+        block = self._view.prompt.history.blocks[index]
+        return 0.0 if block.kind == Kind.THINKING else block.tokens - self._view.layout.stubs.get(index, ("", 0))[1]
+
+    def _can_go(self, turn: range) -> bool:
+        """Whether it has a large call, and nothing that the rest of the history relies on."""
+        history = self._view.prompt.history
+        blocks = history.blocks[turn.start : turn.stop]
+        return (
+            any(block.kind == Kind.CALL and history.is_shortenable(at) for at, block in zip(turn, blocks, strict=True))
+            and history.blocks[turn.start - 1].kind in (Kind.USER, Kind.RESULT)
+            and history.sums[turn.stop].copied == history.sums[turn.start].copied
+            and self._referents.isdisjoint(turn)
+            and all(one.kind >= Kind.RESULT and one.replaceable for one in blocks)
+            and not any(
+                one.links or one.unfinished or has_media(one) for one in (history.blocks[turn.start - 1], *blocks)
+            )
+        )
