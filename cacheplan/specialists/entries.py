@@ -8,10 +8,11 @@ from typing import Literal
 
 from cacheplan.planner.request.machine_text import is_command_output, is_machine_text
 from cacheplan.planner.value.file_contents import shows_file_contents
+from cacheplan.planner.value.passages import Span
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.specialists.failures import error_lines
-from cacheplan.specialists.pieces import Span, piece_at
+from cacheplan.specialists.pieces import piece_at
 
 _LINE_CHARS, _RECORD_CHARS, _OUTCOME_CHARS = 160, 400, 200
 _REACH_CHARS = 700

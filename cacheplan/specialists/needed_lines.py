@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from heapq import heapify, heappop, heappush, nlargest
 from math import sqrt
 
+from cacheplan.planner.value.passages import Span
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.specialists.entries import Entry, Quote
-from cacheplan.specialists.pieces import Span
 from cacheplan.specialists.terms import count_terms, implied, prior
 
 _BLOCK_CHARS = 24_000

@@ -3,26 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TypeAlias
 
+from cacheplan.planner.value.passages import ESCAPED_LINE_END, FIELD_END, KEY, RECORD_END, SENTENCE_END, Span
 from cacheplan.providers.tokens import estimate_tokens
 
-Span: TypeAlias = tuple[int, int]
-
-_KEY = r'"[^"\\\n]{1,80}": ?'
 _LINE_END = re.compile(r"\n")
-_RECORD_END = re.compile(r'[}\]], ?(?=[{\[]+")')
-_FIELD_END = re.compile(rf", ?(?={_KEY})")
-_ESCAPED_LINE_END = re.compile(r"\\n(?<!\\\\n)")
-# Not after an initial, "e.g.", a common abbreviation or the number of a list's item.
-_SENTENCE_END = re.compile(
-    r"[.!?](?<!\b[A-Za-z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs|cf)\.)(?<!\b(?:Mrs|etc|Inc|Ltd|Sec|Art)\.)"
-    r"(?<!^\d\.)(?<!^\d\d\.)[\"')*”]* +|[。\uff01\uff1f।]",
-    re.MULTILINE,
-)
 _WORD_END = re.compile(r"\s+|[,;](?!\d{3}\b)\s*|[\u0e00-\u0eff\u3001-\u9fff\uff0c]")  # some scripts have no spaces
-_INSIDE_A_LINE = (_RECORD_END, _FIELD_END, _ESCAPED_LINE_END, _SENTENCE_END)
-_OPENS_TEXT = re.compile(rf'[\s{{\[]*{_KEY}"')
+_INSIDE_A_LINE = (RECORD_END, FIELD_END, ESCAPED_LINE_END, SENTENCE_END)
+_OPENS_TEXT = re.compile(rf'[\s{{\[]*{KEY}"')
 _REST_OF_TEXT = re.compile(r'(?:[^"\\]++|\\.)*+"')
 _MARK = " …"
 
@@ -42,7 +30,7 @@ def _divided(text: str, ends: Sequence[re.Pattern[str]], width: float, max_token
         yield from _word_runs(text, width) if estimate_tokens(text) > max_tokens else [text]
         return
     for piece in _cut(text, ends[0]):
-        key = _OPENS_TEXT.match(piece) if ends[0] is _FIELD_END else None
+        key = _OPENS_TEXT.match(piece) if ends[0] is FIELD_END else None
         if len(piece) <= width / 2 or estimate_tokens(piece) <= (max_tokens if key else width):
             yield piece
             continue
@@ -105,7 +93,7 @@ def clip(text: str, max_tokens: float) -> str:
     if estimate_tokens(text) <= max_tokens:
         return text
     start = text[: max(int(max_tokens * 10), 0)]
-    for ends in ((_LINE_END, _SENTENCE_END), (_FIELD_END,), (_WORD_END,)):
+    for ends in ((_LINE_END, SENTENCE_END), (FIELD_END,), (_WORD_END,)):
         for cut in sorted((match.end() for end in ends for match in end.finditer(start)), reverse=True):
             if (kept := start[:cut].rstrip()) and estimate_tokens(kept + _MARK) <= max_tokens:
                 return kept + _MARK

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from cacheplan.planner.protocols import Fee, Summary, SummaryJob
+from cacheplan.planner.value.passages import Span
+from cacheplan.planner.value.todos import open_todos
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.specialists.entries import Entry, Quote, entries_of
 from cacheplan.specialists.needed_lines import needed_lines, terms_known_from
-from cacheplan.specialists.pieces import Span, clip
-from cacheplan.specialists.todos import open_todos
+from cacheplan.specialists.pieces import clip
 
 _PREFACE = "History: excerpts copied from earlier turns, oldest first; … marks a gap. Nothing here is a new request."
 _SECTIONS = {

@@ -142,13 +142,18 @@ class Candidates:
         kept = min(budget, typical.kept, MOST_KEPT_SHARE * removable)
         return kept, sqrt(removable - kept) * typical.risk
 
-    def stubs_would_remove(self, cut: int) -> float:
+    def stubs_would_remove(self, cut: int, results_only: bool = False) -> float:
         view, layout = self.view, self.view.layout
         if cut <= layout.frontier:
             return 0.0
         sums = view.prompt.history.sums
         shrunk = layout.stubs_save(cut) - layout.stubs_save(layout.frontier) if layout.stubs else 0.0
-        return max(sums[cut].gain - sums[layout.frontier].gain - shrunk, 0.0) * view.scale
+        gain = (
+            sums[cut].gain - sums[layout.frontier].gain
+            if results_only
+            else view.prompt.batch_gain(layout.frontier, cut)
+        )
+        return max(gain - shrunk, 0.0) * view.scale
 
     def compress(self, cut: int, route: Route = "", budget: float | None = None, start: int | None = None) -> Edit:
         """By default with stubs, unless the provider is clearing results already."""
@@ -161,7 +166,7 @@ class Candidates:
             results = (block for block in view.sent_blocks(frontier, cut) if block.kind == Kind.RESULT)
             removed = sum(max(block.tokens - PLACEHOLDER_TOKENS, 0) for block in results) * view.scale
         elif self.appraisal is None or budget is None:
-            kept, misses = self._typical("compress", removed := self.stubs_would_remove(cut), budget)
+            kept, misses = self._typical("compress", removed := self.stubs_would_remove(cut, budget is None), budget)
             removed -= kept
         else:
             _, _, selection, removed = self.stub_batch(shape).taken(self.appraisal, budget)

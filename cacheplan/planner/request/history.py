@@ -32,6 +32,8 @@ class Sums(NamedTuple):
     gain: float = 0.0
     """Tokens that stubs would remove."""
     repeatable_gain: float = 0.0
+    large_calls: float = 0.0
+    """Tokens of the calls that are worth dropping with their turns."""
     copied: float = 0.0
     """Tokens that a summary keeps verbatim."""
     thinking: float = 0.0
@@ -125,9 +127,8 @@ class History:
 
     def is_shortenable(self, index: int) -> bool:
         """Whether it is a result or a call that is large enough to be worth an edit."""
-        if (block := self.blocks[index]).kind == _CALL:
-            return block.tokens >= _MIN_STUBBED_TOKENS and not self.is_copied(index)
-        return self.sums[index + 1].gain > self.sums[index].gain
+        before, after = self.sums[index : index + 2]
+        return after.gain > before.gain or after.large_calls > before.large_calls
 
     def stub_tokens(self, tokens: float) -> float:
         """What a stub may spend on content, beside its label."""
@@ -157,7 +158,7 @@ class History:
 
     def _append(self, block: Block, strict_order: bool) -> None:
         index, kind = len(self.blocks), block.kind
-        gain, repeatable, copied, thinking, media, images, pages, large, links = self.sums[-1]
+        gain, repeatable, calls, copied, thinking, media, images, pages, large, links = self.sums[-1]
         if kind > _RESULT:
             if not self.turn_ends or self.turn_ends[-1] != index:
                 self._start_turn(index, kind)
@@ -179,6 +180,8 @@ class History:
             copied += tokens if own & Link.CARRIED else 0
         elif (kind < _RESULT and not _is_data(block)) or self.is_pinned(index):
             copied += tokens
+        elif kind == _CALL and tokens >= _MIN_STUBBED_TOKENS:
+            calls += tokens
         elif kind == _RESULT and block.replaceable:
             if tokens >= _MIN_STUBBED_TOKENS:
                 saved = tokens - self.stub_tokens(tokens) - STUB_LABEL_TOKENS
@@ -189,7 +192,7 @@ class History:
         if block.tool and kind != _CALL and self.opaque is None:
             self.opaque = index
         attached = media + block.media_bytes, images + block.images, pages + block.pages, large + block.large_images
-        self.sums.append(Sums(gain, repeatable, copied, thinking, *attached, links))
+        self.sums.append(Sums(gain, repeatable, calls, copied, thinking, *attached, links))
         # Placeholders are counted from the start, so that no stub is credited with saving them.
         self.ends.append(self.ends[-1] + tokens + block.placeholders * PLACEHOLDER_TOKENS)
         self.chain.append(sha256(self.chain[-1].encode() + block.digest).hexdigest()[:32])

@@ -116,6 +116,11 @@ class Prompt:
         """The position before which the provider itself ignores thinking: on some models, the last user turn."""
         return 0 if self.model.keeps_thinking or not self.history.sums[-1].thinking else self.task_start
 
+    def batch_gain(self, start: int, end: int) -> float:
+        """About how many tokens of a range one batch of stubs could remove, in calls and results."""
+        before, after = self.history.sums[start], self.history.sums[end]
+        return after.gain - before.gain + (after.large_calls - before.large_calls) * self.may_drop_turns
+
     @property
     def task_start(self) -> int:
         """Where the last user turn starts."""

@@ -135,7 +135,7 @@ def next_step(prompt: Prompt, context: CallContext, stored: StoredState) -> Step
     person = history.sums[end].copied > history.sums[since].copied and not any(
         block.kind == Kind.RESULT for block in history.blocks[since:]
     )
-    grown, results = history.ends[end] - history.ends[since], history.sums[end].gain - history.sums[since].gain
+    grown, results = history.ends[end] - history.ends[since], prompt.batch_gain(since, end)
     pace = forecaster.advance(last.pace, max(now - last.at, 0), person, grown * scale, results * scale)
     forecaster.learn(last.conversation, last.pace, pace, now)
     if last.opening:

@@ -22,7 +22,7 @@ class TypicalEdit(NamedTuple):
     """Misses over the square root of the tokens removed: a larger batch is older, and less of it is needed."""
 
 
-_FIRST_GUESS = {"compress": TypicalEdit(4000, 0.003), "summarize": TypicalEdit(8000, 0.005)}
+_FIRST_GUESS = {"compress": TypicalEdit(7000, 0.007), "summarize": TypicalEdit(12_000, 0.011)}
 
 
 @dataclass(slots=True)

@@ -1,6 +1,5 @@
 """Ranks a conversation's old passages by what each is worth for its tokens, and picks those that fit a budget."""
 
-import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from itertools import groupby
@@ -17,14 +16,12 @@ from cacheplan.planner.value.features import OldPassages, describe
 from cacheplan.planner.value.passages import GAP_TOKENS, Span
 from cacheplan.planner.value.scan import Array, scan
 
-EDIT_WEIGHT = float(os.environ.get("EW", 3))
+_EDIT_WEIGHT = 3
 """An edit that is aimed blind can spoil a file, while a name can often be guessed."""
 _APPRAISED_TOKENS, _APPRAISED_BLOCKS = 250_000, 3000
 """Anything older has next to no chance, and would only cost time."""
 _NEIGHBOURS = 6
-_NEEDS_PER_MISS = 2.5
-"""What one miss brings back meets other needs too, and a summary meets some."""
-_LEAST_WORTH = 2e-6
+_LEAST_WORTH = 5e-6
 """Misses saved by a token. Under this, no price of a miss repays keeping it."""
 
 
@@ -59,13 +56,13 @@ class Appraisal:
         old = self._old = old_passages(history, floor, view.scale)
         indexes, block = np.unique(old.blocks, return_inverse=True)
         factors = np.array([correction(call.tool) if (call := history.callers[i]) else 1.0 for i in indexes.tolist()])
-        chances = model.chances(old.features).T * factors[block] / _NEEDS_PER_MISS
+        chances = model.chances(old.features).T * factors[block]
         self._essential = self._touched(essentials(history, floor, view.prompt.head.offers_recall))
         self._gone, self._costs = ~self._sent(view), old.tokens + GAP_TOKENS
         self._for_summary, self._for_stubs = self._ranked(*chances[:2]), self._ranked(*chances[2:])
 
     def _ranked(self, of_edits: Array, of_others: Array) -> _Ranking:
-        misses = EDIT_WEIGHT * _spread(of_edits, self._old) + of_others
+        misses = _EDIT_WEIGHT * _spread(of_edits, self._old) + of_others
         worth = np.where(self._essential, np.inf, misses / self._costs)
         return _Ranking(misses, np.argsort(-worth, kind="stable")[: np.count_nonzero(worth >= _LEAST_WORTH)])
 

@@ -13,19 +13,28 @@ Span: TypeAlias = tuple[int, int]
 """Where a piece of a text starts and ends."""
 
 GAP_TOKENS = 3
-import os
-
-A, B, C = map(int, os.environ.get("PS", "60,130,240").split(","))
+KEY = r'"[^"\\\n]{1,80}": ?'
+RECORD_END = re.compile(r'[}\]], ?(?=[{\[]+")')
+FIELD_END = re.compile(rf", ?(?={KEY})")
+ESCAPED_LINE_END = re.compile(r"\\n(?<!\\\\n)")
+# Not after an initial, "e.g.", a common abbreviation or the number of a list's item.
+SENTENCE_END = re.compile(
+    r"[.!?](?<!\b[A-Za-z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs|cf)\.)(?<!\b(?:Mrs|etc|Inc|Ltd|Sec|Art)\.)"
+    r"(?<!^\d\.)(?<!^\d\d\.)[\"')*”]* +|[。\uff01\uff1f।]",
+    re.MULTILINE,
+)
 _PASSAGE = re.compile(
-    rf"""
-      .{{{A},{C}}}?\n[^\n\w]*+\d*+[^\n\w]*+\n              # lines, up to one that is blank or closes a bracket
-    | .{{{B},{C}}}?\n | .{{1,{B}}}\n | .{{1,{B}}}\Z       # other lines
-    | [^\n]{{60,600}}?[}}\]],\ ?(?=[{{\[])                 # in a long line: records,
-    | [^\n]{{60,1200}}?,\ ?(?="[^"\\\n]{{1,80}}":)        # keys with their values,
-    | [^\n]{{30,}}?(?:[.!?]["')]?\ +(?=[^\Wa-z\d])|[。！？]|\\n)  # sentences,
-    | [^\n]+\n?                                          # or all of it
-    """,
-    re.VERBOSE | re.DOTALL,
+    "|".join(
+        (
+            r".{60,240}?\n[^\n\w]*+\d*+[^\n\w]*+\n",  # lines, up to one that is blank or closes a bracket
+            r".{130,240}?\n|.{1,130}\n|.{1,130}\Z",
+            rf"[^\n]{{60,600}}?{RECORD_END.pattern}",  # the others divide a long line
+            rf"[^\n]{{60,2400}}?{FIELD_END.pattern}",
+            rf"[^\n]{{30,}}?(?:{SENTENCE_END.pattern}|{ESCAPED_LINE_END.pattern})",
+            r"[^\n]+\n?",
+        )
+    ),
+    re.DOTALL | re.MULTILINE,
 )
 
 

@@ -256,7 +256,7 @@ class Headroom(CacheOnly):
     """Headroom's rule for when compression pays, in front of our local compressor."""
 
     def edit(self, inputs: DecisionInput) -> Edit | None:
-        removed = inputs.old_results
+        removed = inputs.candidates.stubs_would_remove(inputs.candidates.floor, results_only=True)
         edit = self.cleared(inputs, inputs.candidates.floor, "stubs") if removed >= 250 else None
         if edit is None:
             return None
