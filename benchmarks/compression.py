@@ -26,7 +26,7 @@ from rich.table import Table
 from benchmarks.offline import keep_peers_offline
 from cacheplan.planner.protocols import CompressJob, Excerpt
 from cacheplan.providers.tokens import estimate_tokens, exact_counter
-from cacheplan.simulations.replay.retention import facts_in
+from cacheplan.simulations.replay.needs import facts_in
 from cacheplan.specialists.compress_local import LocalCompressor
 
 QUESTIONS = 8

@@ -11,72 +11,69 @@ from pathlib import Path
 import click
 import numpy as np
 
-from benchmarks.cost_runs import (
-    BATCH,
-    COST,
-    EDITS,
-    FACTS_KEPT,
-    FACTS_NEEDED,
-    IDLE_BUDGET_USD,
-    INTERACTIVE,
-    ONE_SHOTS,
-    YARDSTICKS,
-    Run,
-    Runner,
-    peer_runs,
-    variants,
-)
+from benchmarks.cost_runs import COST, EDIT_MISSES, EDITS, IDLE_BUDGET_USD, OTHER_MISSES, Run, Runner, variants
 from benchmarks.markdown import table
+from benchmarks.trace_sets import BATCH, INTERACTIVE, ONE_SHOTS
+from cacheplan.planner.settings import Settings
 from cacheplan.simulations.parallel import WorkerPool
 from cacheplan.simulations.replay.baselines import PEERS
 from cacheplan.simulations.replay.sizes import Array
-from cacheplan.simulations.tune.validation import Estimate, held_out, resampled_totals
+from cacheplan.simulations.tune.validation import FOLDS, Estimate, best_by_fold, resampled_totals
 
 MODELS = ("claude-sonnet-4-6", "claude-opus-5-6", "gpt-5.5", "gpt-6.2-sol")
 PLANNER, FRESH_PLANNER, CACHE_ONLY = Run("planner"), Run("planner", learn=False), Run("cache-only")
-HINDSIGHT, SWEEP = Run("hindsight"), Run("yardsticks")
+HINDSIGHT = Run("hindsight")
+MISS_PRICES = (0.0, 0.5, 1.0, Settings().miss_price, 4.0, 8.0)
+EXTRA_CALLS = (0.1, 0.3, 0.5, 1.3)
+NEAR_THE_BEST = 1.012
+RULES = ("cache-only", *PEERS, "two-thresholds")
 
 Rows = Iterator[tuple[str, str]]
 """A part's figures for one model, by label."""
 
 
+def frontier(run: Runner, model: str) -> Rows:
+    """Interactive conversations: the bill over cache-only's, then edit misses + other misses."""
+    plain = _cost(run, model, CACHE_ONLY).sum()
+    for label, rows in _points(run, model).items():
+        total = rows.sum(axis=0)
+        yield label, f"{total[COST] / plain:.3f}; {total[EDIT_MISSES]:,.0f} + {total[OTHER_MISSES]:,.0f}"
+
+
+def _points(run: Runner, model: str) -> dict[str, Array]:
+    prices = MISS_PRICES if model == MODELS[0] else ()
+    runs = {f"planner, `miss_price` {one:g}": Run("planner", own=(("miss_price", one),)) for one in prices}
+    runs[f"planner, `miss_price` {Settings().miss_price:g}"] = PLANNER
+    runs |= {name: _best(run, model, name) for name in RULES} | {"hindsight": HINDSIGHT}
+    found = run(INTERACTIVE, model, runs.values())
+    return {label: found[each] for label, each in runs.items()} | {"best fixed threshold": _threshold(run, model)}
+
+
 def interactive(run: Runner, model: str) -> Rows:
-    """Interactive conversations. Avoidable cost is cost above hindsight's."""
-    peers = peer_runs(model)
-    found = run(INTERACTIVE, model, [PLANNER, HINDSIGHT, SWEEP, *variants("cache-only", model), *peers])
-    planner, plain, best = (found[each][:, COST] for each in (PLANNER, CACHE_ONLY, HINDSIGHT))
-    one = found[SWEEP][:, [setting.cold_threshold is None for setting in YARDSTICKS]]
-    fixed, two = held_out(one), held_out(found[SWEEP])
-    best_peer = _cheapest(found, peers)
-
+    """Interactive conversations: the planner with its defaults."""
+    others = {"source held out": Run("planner", held_out="source"), "filler summaries": Run("planner", filler=True)}
+    found = run(INTERACTIVE, model, [PLANNER, CACHE_ONLY, FRESH_PLANNER, *others.values()])
+    planner, plain = found[PLANNER], found[CACHE_ONLY][:, COST]
     yield "conversations; cache-only", f"{len(plain)}; ${plain.sum():,.0f}"
-    yield "**planner** / cache-only", _ratio(planner, plain)
-    yield "hindsight / cache-only", _ratio(best, plain)
-    yield "best fixed threshold, held out / cache-only", _ratio(fixed, plain)
-    yield "warm and cold threshold, held out / cache-only", _ratio(two, plain)
-    for name in ("cache-only", *PEERS):
-        chosen = _cheapest(found, variants(name, model))
-        yield f"{name} at its best / cache-only", f"{_ratio(found[chosen][:, COST], plain)} ({chosen.setting})"
-    yield "best peer", best_peer.policy
-    yield "**avoidable cost, planner / best peer**", _avoidable(planner, best, found, peers)
-    yield "avoidable cost, warm and cold threshold / best peer", _avoidable(two, best, found, peers)
-    yield "**planner / best fixed threshold**", _ratio(planner, fixed)
-    yield "planner / warm and cold threshold", _ratio(planner, two)
-    for label, each in (("planner", PLANNER), ("best peer", best_peer), ("hindsight", HINDSIGHT)):
-        yield f"edits a conversation, {label}", _ratio(found[each][:, EDITS], np.ones_like(plain), 2)
-    for label, each in (("planner", PLANNER), ("best peer", best_peer)):
-        ratios = found[each][:, COST] / plain
-        yield f"share dearer than cache-only, {label}", _ratio(1.0 * (ratios > 1 + 1e-9), np.ones_like(plain), 2)
-        yield f"worst ratio to cache-only, {label}", f"{ratios.max():.2f}"
-
-
-def fresh(run: Runner, model: str) -> Rows:
-    """Interactive conversations, each with a fresh planner."""
-    peers = peer_runs(model)
-    found = run(INTERACTIVE, model, [FRESH_PLANNER, CACHE_ONLY, HINDSIGHT, *peers])
-    planner = found[FRESH_PLANNER][:, COST]
-    yield "planner / cache-only", _ratio(planner, found[CACHE_ONLY][:, COST])
-    yield "avoidable cost, planner / best peer", _avoidable(planner, found[HINDSIGHT][:, COST], found, peers)
+    yield "**bill / cache-only**", _ratio(planner[:, COST], plain)
+    yield "the same, a fresh planner for each conversation", _ratio(found[FRESH_PLANNER][:, COST], plain)
+    for case, each in {"": PLANNER, **others}.items():
+        ours, fixed, suffix = found[each], _threshold(run, model, each.filler), case and f", {case}"
+        yield f"**bill / best fixed threshold**{suffix}", _ratio(ours[:, COST], fixed[:, COST])
+        yield f"**misses / best fixed threshold**{suffix}", _ratio(_misses(ours), _misses(fixed), 2)
+        yield f"edit misses / best fixed threshold{suffix}", _ratio(ours[:, EDIT_MISSES], fixed[:, EDIT_MISSES], 2)
+    [theirs] = run(INTERACTIVE, model, [_best(run, model, "claude-code")]).values()
+    yield "bill / Claude Code's rule", _ratio(planner[:, COST], theirs[:, COST])
+    yield "misses / Claude Code's rule", _ratio(_misses(planner), _misses(theirs), 2)
+    yield "edits a conversation", _ratio(planner[:, EDITS], np.ones_like(plain), 2)
+    yield "share over 1.05 times cache-only", _ratio(1.0 * (planner[:, COST] > 1.05 * plain), np.ones_like(plain), 2)
+    yield "worst ratio to cache-only", f"{(planner[:, COST] / plain).max():.2f}"
+    fixed, start = _threshold(run, model), 0
+    for folder in INTERACTIVE:
+        ours = run([folder], model, [PLANNER])[PLANNER]
+        theirs, start = fixed[start : start + len(ours)], start + len(ours)
+        misses = f"{_misses(ours).sum():.0f} against {_misses(theirs).sum():.0f} misses"
+        yield f"{folder}: bill / that threshold", f"{ours[:, COST].sum() / theirs[:, COST].sum():.3f}; {misses}"
 
 
 def batch(run: Runner, model: str) -> Rows:
@@ -94,21 +91,23 @@ def one_shots(run: Runner, model: str) -> Rows:
         yield each.policy, _ratio(found[each][:, COST], found[Run("no-cache")][:, COST])
 
 
-def harsh(run: Runner, model: str) -> Rows:
-    """Interactive conversations when the loss is really harsh."""
-    runs = [Run("planner", world="harsh"), Run("planner", world="harsh, told"), Run("cache-only", world="harsh")]
-    default, told, plain = (rows[:, COST] for rows in run(INTERACTIVE, model, runs).values())
-    yield "**planner from its default / planner told so**", _ratio(default, told)
-    yield "planner from its default / cache-only", _ratio(default, plain)
+def loss(run: Runner, model: str) -> Rows:
+    """Interactive conversations over cache-only, by the extra calls that 1,000 removed tokens really cause."""
+    for rate in EXTRA_CALLS:
+        runs = [Run("planner", extra_calls=rate, told=True), Run("planner", extra_calls=rate)]
+        runs += [each._replace(extra_calls=rate) for each in (_best(run, model, "claude-code"), CACHE_ONLY)]
+        *costs, plain = (rows[:, COST] for rows in run(INTERACTIVE, model, runs).values())
+        for label, cost in zip(("planner, told", "planner, learning", "Claude Code's rule"), costs, strict=True):
+            yield f"{rate:g}: {label}", _ratio(cost, plain)
 
 
 def idle(run: Runner, model: str) -> Rows:
     """Interactive conversations with idle actions on."""
     pairs = {
-        f"planner, at most ${IDLE_BUDGET_USD:g} a pause": ([Run("planner", world="idle")], [PLANNER]),
-        "pi's keep-alive": (variants("pi-keep-alive", model, "idle"), variants("pi", model)),
+        f"planner, at most ${IDLE_BUDGET_USD:g} a pause": ([Run("planner", idle=True)], [PLANNER]),
+        "pi's keep-alive": (variants("pi-keep-alive", model, idle=True), variants("pi", model)),
         "Claude Code's idle compaction": (
-            [Run("claude-code-idle", world="idle")],
+            [Run("claude-code-idle", idle=True)],
             [run for run in variants("claude-code", model) if run.own == (("window", inf),)][-1:],
         ),
     }
@@ -119,35 +118,42 @@ def idle(run: Runner, model: str) -> Rows:
         yield f"{label} / the same without idle actions", _ratio(on, off)
 
 
-def retention(run: Runner, model: str) -> Rows:
-    """Exact facts that a later tool call used and that were no longer in the prompt."""
-    names = ("observation-masking", "langchain-context-editing")
-    counted = {name: Run(name, world="retention") for name in ("planner", *names)}
-    found = run(INTERACTIVE, model, [*counted.values(), *(each for name in names for each in variants(name, model))])
-    missed = {name: found[each][:, FACTS_NEEDED] - found[each][:, FACTS_KEPT] for name, each in counted.items()}
-    planner = found[counted["planner"]]
-    yield "facts needed", f"{planner[:, FACTS_NEEDED].sum():,.0f}"
-    for name, misses in missed.items():
-        yield f"missed by {name}", f"{misses.sum():,.0f}"
-    for name in names:
-        peer = found[_cheapest(found, variants(name, model))]
-        yield f"**misses, planner / {name}**", _ratio(missed["planner"], missed[name], 2)
-        yield f"cost, planner / {name}", _ratio(planner[:, COST], peer[:, COST])
+PARTS = {part.__name__.replace("_", "-"): part for part in (frontier, interactive, batch, one_shots, loss, idle)}
 
 
-PARTS = {
-    part.__name__.replace("_", "-"): part for part in (interactive, fresh, batch, one_shots, harsh, idle, retention)
-}
+def _cost(run: Runner, model: str, each: Run) -> Array:
+    return run(INTERACTIVE, model, [each])[each][:, COST]
+
+
+def _misses(rows: Array) -> Array:
+    return rows[:, EDIT_MISSES] + rows[:, OTHER_MISSES]
+
+
+def _contenders(run: Runner, model: str, policy: str) -> list[Run]:
+    """Writing summaries takes most of a replay's time, so only the settings that do well without them go on."""
+    costs = {
+        each: rows[:, COST].sum()
+        for each, rows in run(INTERACTIVE, model, variants(policy, model, filler=True)).items()
+    }
+    near = {cost: each for each, cost in reversed(costs.items()) if cost <= NEAR_THE_BEST * min(costs.values())}
+    return [each._replace(filler=False) for each in near.values()]
+
+
+def _best(run: Runner, model: str, policy: str) -> Run:
+    runs = _contenders(run, model, policy)
+    return _cheapest(run(INTERACTIVE, model, runs), runs)
+
+
+def _threshold(run: Runner, model: str, filler: bool = False) -> Array:
+    """Each conversation under the threshold that is cheapest on the other folds."""
+    runs = [each._replace(filler=filler) for each in _contenders(run, model, "threshold")]
+    rows = np.stack(list(run(INTERACTIVE, model, runs).values()), axis=1)
+    conversations = np.arange(len(rows))
+    return rows[conversations, np.asarray(best_by_fold(rows[:, :, COST]))[conversations % FOLDS]]
 
 
 def _cheapest(found: dict[Run, Array], runs: Sequence[Run]) -> Run:
     return min(runs, key=lambda run: found[run][:, COST].sum())
-
-
-def _avoidable(costs: Array, best: Array, found: dict[Run, Array], peers: Sequence[Run]) -> str:
-    """The best peer is chosen again in each resample."""
-    theirs = resampled_totals(np.array([found[peer][:, COST] - best for peer in peers]).T).min(axis=1)
-    return _quotient(resampled_totals(costs - best), theirs, 2)
 
 
 def _ratio(above: Array, below: Array, places: int = 3) -> str:
@@ -169,16 +175,33 @@ def _quotient(above: Array, below: Array, places: int) -> str:
     type=click.Path(file_okay=False, path_type=Path),
     help="A folder for all results but the planner's. Empty it when traces, prices or the replay change.",
 )
+@click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="An SVG of the first model's frontier.")
 @click.option("--workers", type=click.IntRange(min=1), help="Default: all cores.")
-def main(traces: Path, models: Sequence[str], parts: Sequence[str], keep: Path | None, workers: int | None) -> None:
+def main(
+    traces: Path,
+    models: Sequence[str],
+    parts: Sequence[str],
+    keep: Path | None,
+    chart: Path | None,
+    workers: int | None,
+) -> None:
     if keep:
         keep.mkdir(parents=True, exist_ok=True)
     with WorkerPool(workers) as pool:
         runner = Runner(traces, keep, pool)
         for part in map(PARTS.__getitem__, parts):
             columns = [dict(part(runner, model)) for model in models]
-            rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
+            rows = [[label, *(column.get(label, "") for column in columns)] for label in columns[0]]
             click.echo(f"{part.__doc__}\n\n{table(['', *models], *rows)}")
+        if chart:
+            from benchmarks.chart import bill_against_misses  # needs matplotlib
+
+            plain = _cost(runner, models[0], CACHE_ONLY).sum()
+            points = {
+                label: (_misses(rows).sum(), rows[:, COST].sum() / plain)
+                for label, rows in _points(runner, models[0]).items()
+            }
+            chart.write_text(bill_against_misses(points, models[0]), "utf-8")
 
 
 if __name__ == "__main__":

@@ -95,7 +95,9 @@ def fit(tables: Iterable[Array]) -> NeedModel:
     mean, spread, width = features.mean(axis=0), features.std(axis=0) + 1e-3, features.shape[1]
     features = (features - mean) / spread
     start = rng.normal(0, width**-0.5, (width, HIDDEN))
-    model = NeedModel(start, np.zeros(HIDDEN), np.zeros((HIDDEN, LABELS)), np.zeros((width, LABELS)), np.full(LABELS, -5.0))
+    model = NeedModel(
+        start, np.zeros(HIDDEN), np.zeros((HIDDEN, LABELS)), np.zeros((width, LABELS)), np.full(LABELS, -5.0)
+    )
     moments = [np.zeros((2, *one.shape)) for one in model]
     for step in range(1, STEPS + 1):
         batch = rng.integers(len(features), size=BATCH)

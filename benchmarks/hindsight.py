@@ -1,6 +1,7 @@
-"""The cheapest schedule of summaries for a conversation whose future is known: the yardstick for avoidable cost.
+"""The cheapest schedule of summaries for a conversation whose sizes and pauses are known in advance.
 
-It has one lifetime and no idle actions, and cuts at the floor, as the baselines do.
+It has one lifetime and no idle actions, and cuts at the floor, as the baselines do. It is chosen without regard to
+misses, and then pays for them.
 """
 
 from collections.abc import Sequence
@@ -55,7 +56,7 @@ class _ForkingBatch(ScheduleBatch):
 
 def hindsight(trace: Trace, scenario: Scenario) -> ReplayResult:
     """The best schedule, billed by the same replay as every policy."""
-    best = best_schedule(sizes_of(trace), scenario)
+    best = best_schedule(sizes_of(trace), scenario.for_rules)
     return next(replay([trace], scenario, partial(Scheduled, best.long, best.calls)))
 
 

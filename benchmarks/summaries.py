@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import PurePath
 
+from cacheplan.simulations.replay.retention import Fact, inherited_blocks, needed_facts
 from rich.console import Console
 from rich.table import Table
 
@@ -19,7 +20,6 @@ from cacheplan.planner.protocols import CompressJob, Excerpt, SummaryJob
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.simulations.readers import read_traces
-from cacheplan.simulations.replay.retention import Fact, inherited_blocks, needed_facts
 from cacheplan.simulations.trace import Trace
 from cacheplan.specialists.compress_local import LocalCompressor
 from cacheplan.specialists.pieces import clip

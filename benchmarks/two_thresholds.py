@@ -1,34 +1,17 @@
 """A yardstick that summarizes at one size while the cache is warm, and at a smaller one once it has expired."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
-import numpy as np
-
-from cacheplan.cost_models.models import CacheRules
-from cacheplan.simulations.replay.replayer import Scenario
-from cacheplan.simulations.replay.schedules import ScheduleBatch, ScheduleRules
-from cacheplan.simulations.replay.sizes import TraceSizes
-from cacheplan.simulations.replay.sweep import SweepResult
+from cacheplan.planner.decide.candidates import Edit
+from cacheplan.planner.decide.decision import DecisionInput
+from cacheplan.planner.decide.horizon import Lifetime
+from cacheplan.simulations.replay.baselines import Threshold
 
 
-class TwoThresholds(NamedTuple):
-    threshold: float
-    long: bool
-    cold_threshold: float | None
+@dataclass
+class TwoThresholds(Threshold):
+    cold_threshold: float = 80_000
 
-
-def is_cold(rules: CacheRules, idle_seconds: float, long: bool) -> bool:
-    return rules.hit_chance(idle_seconds, long) < 0.5
-
-
-def sweep_two_thresholds(grid: Sequence[TwoThresholds], scenario: Scenario, uncut: TraceSizes) -> SweepResult:
-    rows = [(one.long, scenario.settings.keep_tokens, False, *scenario.loss) for one in grid]
-    lanes = ScheduleBatch(uncut, scenario, ScheduleRules(*map(np.array, zip(*rows, strict=True))))
-    pairs = [(one.threshold, one.cold_threshold or one.threshold) for one in grid]
-    warm, cold = np.minimum(pairs, np.nextafter(lanes.limit, np.inf)).T
-    idle = np.where(uncut.follows < 0, 0, uncut.started - uncut.started[uncut.follows]).tolist()
-    for call in lanes.calls():
-        short, long = (is_cold(lanes.model.cache, idle[call], each) for each in (False, True))
-        lanes.summarize_from(np.where(np.where(lanes.rules.long, long, short), cold, warm))
-    return SweepResult(lanes.cost_usd, lanes.summaries)
+    def edit(self, inputs: DecisionInput) -> Edit | None:
+        is_cold = inputs.model.cache.hit_chance(inputs.idle_seconds, self.lifetime(inputs) == Lifetime.LONG) < 0.5
+        return self.summary(inputs) if inputs.size >= (self.cold_threshold if is_cold else self.threshold) else None

@@ -68,9 +68,8 @@ def tables(simulation: Simulation) -> list[Table]:
         "hit rate": lambda totals: percent(totals.hit_rate),
         "compressions": lambda totals: f"{totals.compressions:,}",
         "summaries": lambda totals: f"{totals.summaries:,}",
+        "misses": lambda totals: f"{totals.edit_misses + totals.other_misses:,}",
     }
-    if simulation.scenario.retention:
-        effects["facts kept"] = lambda totals: percent(totals.facts_kept_share)
     if any(totals.cost_per_success_usd for totals in policies.values()):
         effects["per success"] = dollars("cost_per_success_usd")
     specialists: dict[str, Callable[[PolicyTotals], str]] = {
@@ -78,6 +77,8 @@ def tables(simulation: Simulation) -> list[Table]:
         "edits per 100 calls": lambda totals: f"{totals.edits_per_100_calls:.2f}",
         "wait per call": lambda totals: f"{totals.waited_seconds / simulation.calls:.2f} s",
     }
+    if simulation.scenario.retention:
+        specialists["facts kept"] = lambda totals: percent(totals.facts_kept_share)
     return [table(effects), table({part: dollars(f"{part}_usd") for part in _parts(simulation)}), table(specialists)]
 
 
@@ -109,20 +110,20 @@ def page(simulation: Simulation) -> Page:
     costs = {part: [getattr(totals, f"{part}_usd") for totals in policies.values()] for part in _parts(simulation)}
     report.chart(bar_chart(list(policies), costs))
     if curve := simulation.cost_by_threshold:
-        report.section("Cost against threshold", "Summarizing whenever the prompt reaches a fixed size.", half=True)
+        report.section("Cost against threshold", "Summarizing at a fixed size, before the cost of misses.", half=True)
         levels = {each: policies[each].cost_usd for each in (name, BASELINE)}
         report.chart(line_chart({"threshold": (list(curve), list(curve.values()))}, "Threshold, tokens", "USD", levels))
     _add_timelines(report, simulation, name)
     report.section(
-        "Cost against facts kept",
-        "Of the paths, identifiers and numbers that later tool calls used, the share still in the prompt. "
-        "Summaries have the local summarizer's text.",
+        "Cost against misses",
+        "A miss is a line, value, path or identifier that a later tool call used, and that was no longer in the "
+        "prompt. Summaries have the local summarizer's text.",
     )
-    points = {each: (totals.facts_kept_share, totals.cost_usd) for each, totals in policies.items()}
-    if known := {each: (kept, cost) for each, (kept, cost) in points.items() if kept is not None}:
-        report.chart(scatter_chart(known, "Facts kept, %", "USD"))
+    if policies[name].facts_kept_share is not None:
+        points = {each: (one.edit_misses + one.other_misses, one.cost_usd) for each, one in policies.items()}
+        report.chart(scatter_chart(points, "Misses", "USD"))
     else:
-        report.paragraph("These logs show no such facts.")
+        report.paragraph("These logs show no tool call that used the history.")
     report.section("Figures", f"Savings are simulated, and net of {BASELINE}.")
     for table in tables(simulation):
         report.table(*table)

@@ -72,3 +72,5 @@ class Trace:
     cache_recorded: bool = True
     """False when the log does not say what the cache served. Any `usage` then has the whole prompt as `uncached`,
     which is no evidence of a miss."""
+    needs: list[list[Any]] | None = field(default=None, init=False, repr=False, compare=False)
+    """What `needs_of` found, kept for the replays of other policies."""

@@ -1,8 +1,9 @@
 from collections import Counter
 
+from cacheplan.simulations.replay.retention import needed_facts
+
 from benchmarks.summaries import SCOPES, SUMMARIES, score_stubs, score_summaries
 from cacheplan.providers.blocks import Kind, text_block
-from cacheplan.simulations.replay.retention import needed_facts
 from cacheplan.simulations.trace import LoggedCall, Trace
 
 

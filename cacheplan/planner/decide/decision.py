@@ -29,7 +29,9 @@ _RAREST_PAUSE = 2e-3
 _LEAST_HEAD = 1000  # a smaller one is not worth a lifetime of its own
 _TYPICAL_GENERATION = 3
 # The long lifetime's premium is certain and its return is a forecast, so it must be repaid with this much to spare.
-_DOUBT, _FIRST_DOUBT = 0.1, 0.1
+_DOUBT = 0.1
+# On a first call that bet gains little on average, and makes every short conversation dearer than plain caching.
+_FIRST_CALLS_DOUBT = 0.8
 _MISS_SHARE_WITH_RECALL = 0.5
 
 Continuity: TypeAlias = Literal["found", "unknown", "rewritten", "other workers"]
@@ -176,16 +178,12 @@ def priced(edit: Edit, inputs: DecisionInput, horizon: Horizon) -> list[Option]:
     if edit.action == "summarize":
         specialist += settings.summary_price_usd * (inputs.generation + 1)
 
-    options = []
+    options, doubted_share = [], _FIRST_CALLS_DOUBT if inputs.call == 1 and inputs.outlook.attended < 1 else _DOUBT
     for lifetime in _lifetimes(inputs, hits, horizon.terms.lifetimes, stable):
         usage = expected_usage(hits, (0, min(inputs.head, stable), stable)[lifetime], stable, edit.size)
         loss = loss_cost(prices, inputs.loss, edit.lost, edit.size, lifetime == Lifetime.LONG) if edit.lost else 0.0
         loss += edit.misses * miss_usd(inputs) if edit.misses else 0.0
-        doubt = (
-            (_DOUBT if hits else _FIRST_DOUBT if inputs.call == 1 else _DOUBT)
-            * usage.write_long
-            * (per_token.write_long - per_token.write_short)
-        )
+        doubt = doubted_share * usage.write_long * (per_token.write_long - per_token.write_short)
         options.append(
             Option(edit, lifetime, prices.cost(usage), specialist, loss, next_call * later[lifetime] + doubt)
         )

@@ -71,6 +71,8 @@ def needs_of(trace: Trace) -> list[list[Need]]:
 
     The history is each call's `added` and `reply` in order, cut back wherever `rewound_to` says.
     """
+    if trace.needs is not None:
+        return trace.needs
     head = "\n".join(block.text for block in trace.head)
     in_head, history, needs = _held(head), _History(), []
     for call, inherited in zip(trace.calls, inherited_blocks(trace), strict=True):
@@ -83,6 +85,7 @@ def needs_of(trace: Trace) -> list[list[Need]]:
         edits = (history.edit(lines) for key, value in arguments if (lines := _replaced_lines(key, value)))
         needs.append([*filter(None, edits), *(Need([f]) for f in others.values() if f and f.text not in in_head)])
         history.extend(call.reply)
+    trace.needs = needs
     return needs
 
 

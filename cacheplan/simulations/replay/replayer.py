@@ -1,7 +1,7 @@
 """Replays conversations through the real planner, or a baseline behind its protocol, and bills what is sent."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from math import inf
@@ -39,6 +39,7 @@ from cacheplan.specialists.compress_local import LocalCompressor
 from cacheplan.specialists.summarize_local import LocalSummarizer
 
 OUTPUT_RESERVE_TOKENS = 8192
+RULES_KEEP_TOKENS = 20_000
 _MOST_PER_ESTIMATE = 4
 
 
@@ -55,10 +56,21 @@ class Scenario:
     """None: the conversation's own model writes summaries."""
     long_lifetime: bool = True
     misses: bool = True
-    """Count and charge the needs that a prompt no longer meets. Summaries then have the local summarizer's text."""
-    need_model: NeedModel | None = None
-    """In place of the planner's own."""
+    """Count and charge the needs that a prompt no longer meets."""
+    filler_summaries: bool = False
+    """They meet no need. Otherwise they have the local summarizer's text, at the size and fee of a model's."""
+    retention: bool = False
+    """Also count the needs that are met, which takes reading the conversations that are never edited."""
+    need_models: Mapping[str, NeedModel] = field(default_factory=dict)
+    """By a trace's name, one that stands in for the planner's own."""
     timeline: bool = False
+
+    @property
+    def for_rules(self) -> "Scenario":
+        """For other tools' rules, which keep nothing for its value and so have a deeper floor by default."""
+        if "keep_tokens" in self.settings.model_fields_set:
+            return self
+        return replace(self, settings=self.settings.model_copy(update={"keep_tokens": RULES_KEEP_TOKENS}))
 
     def model_of(self, trace: Trace) -> Model:
         """The trace's most used model, at today's prices."""
@@ -140,15 +152,15 @@ def replay(
     Conversations never share a cache, since logs rarely show whether their system prompts were the same.
     """
     stats, clock = AccountStats(scenario.settings), 0.0
-    stats.values.own_model = scenario.need_model
     for number, trace in enumerate(traces):
         if not trace.calls:
             continue
         # Each starts after the last has ended, so that nothing is learned from a conversation's future.
         offset = clock + apart_seconds - trace.calls[0].started
         clock = trace.calls[-1].started + offset
-        run = _Replay(trace, scenario, policy(), stats, str(number), offset)
-        yield run.run()
+        stats.values.own_model, chooser = scenario.need_models.get(trace.name), policy()
+        world = scenario if isinstance(chooser, LeastExpectedCost) else scenario.for_rules
+        yield _Replay(trace, world, chooser, stats, str(number), offset).run()
 
 
 def prompt_limit(model: Model) -> float:
@@ -200,7 +212,8 @@ class _Replay:
         trace, scenario, model = self.trace, self.scenario, self.model
         history, limit = History(scenario.settings), prompt_limit(model)
         long_lifetime = scenario.offers_long_lifetime(model)
-        needs, logged = needs_of(trace) if scenario.misses else None, LoggedBlocks()
+        logged = LoggedBlocks()
+        self.result.needs = sum(map(len, needs_of(trace))) if scenario.retention else 0
         pending: list[Block] = []
         ends: list[tuple[int, int]] = []  # after each call's reply: blocks in the history, and logged blocks
         last: Decision | None = None
@@ -230,8 +243,9 @@ class _Replay:
             refetched = self._bill(last, call)
             logged.extend(call.reply, len(history.blocks))
             pending = [*call.reply, *refetched]
-            if needs is not None:
-                pending += self._charge_misses(needs[number], logged, last.view, len(history.blocks) + len(pending))
+            if scenario.misses and last.view.layout.id:
+                place = len(history.blocks) + len(pending)
+                pending += self._charge_misses(needs_of(trace)[number], logged, last.view, place)
             ends.append((len(history.blocks) + len(pending), len(logged.blocks)))
         if last is not None:
             self._idle(last, trace.calls[-1], float("inf"))
@@ -319,13 +333,13 @@ class _Replay:
                 prices, Fee() if effect.route == "local" else self.scenario.summary_fee, effect.tokens, written
             )
         self.result.specialists_usd += cost_usd
-        return Summary(LocalSummarizer().summarize(effect.job).text if self.scenario.misses else "A summary.", cost_usd)
+        has_text = self.scenario.misses and not self.scenario.filler_summaries
+        return Summary(LocalSummarizer().summarize(effect.job).text if has_text else "A summary.", cost_usd)
 
     def _charge_misses(self, needs: list[Need], logged: LoggedBlocks, view: PromptView, place: int) -> list[Block]:
         """Each costs one more call. Returns those calls and their results, which stand from `place` on."""
         result, rounds = self.result, list[Block]()
-        result.needs += len(needs)
-        for miss in list(logged.misses(needs, view)) if view.layout.id else ():
+        for miss in list(logged.misses(needs, view)):
             result.edit_misses += miss.need.is_edit
             result.other_misses += not miss.need.is_edit
             result.loss_usd += self.model.prices.cost(Usage(read=view.size, output=EXTRA_CALL_OUTPUT_TOKENS))

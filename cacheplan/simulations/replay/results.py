@@ -37,6 +37,9 @@ class PolicyTotals:
     cost_per_success_usd: float | None
     """Over the conversations whose outcome is logged, taking those outcomes as they were."""
     facts_kept_share: float | None
+    edit_misses: int
+    other_misses: int
+    """File edits, and other uses of the history, whose content was no longer in the prompt."""
 
     @classmethod
     def of(cls, results: list[ReplayResult], baseline: list[ReplayResult]) -> "PolicyTotals":
@@ -59,7 +62,9 @@ class PolicyTotals:
             cost_per_success_usd=_ratio(
                 fsum(result.cost_usd for result in judged), sum(bool(result.succeeded) for result in judged)
             ),
-            facts_kept_share=_ratio(total("facts_kept"), total("facts_needed")),
+            facts_kept_share=_ratio(total("needs") - total("edit_misses") - total("other_misses"), total("needs")),
+            edit_misses=round(total("edit_misses")),
+            other_misses=round(total("other_misses")),
         )
 
     def as_dict(self) -> dict[str, Any]:

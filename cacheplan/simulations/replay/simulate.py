@@ -101,7 +101,7 @@ def simulate(
             world = priced(scenario, traces, prices or {})
             found.models.update(world.model_of(trace).name for trace in traces)
             if charts:
-                _add_threshold_costs(found.cost_by_threshold, traces, world, lifetime == "long")
+                _add_threshold_costs(found.cost_by_threshold, traces, world.for_rules, lifetime == "long")
             packed = pickle.dumps(traces)
             traces.clear()
             shard.clear()

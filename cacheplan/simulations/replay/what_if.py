@@ -38,7 +38,7 @@ def scenario_for(
     if unknown := set(prices or ()) - set(PRICES):
         raise SettingsError(f"no price is named {min(unknown)!r}; choose from {', '.join(PRICES)}")
     changes = {name: value for name, value in changes.items() if value is not None}
-    settings = load_settings(dict(load_settings(source)) | changes)
+    settings = _changed(load_settings(source), changes)
     if model is not None:
         find_model(model, _with_prices(settings, {model}, prices or {}).models)
     return Scenario(settings, model, settings.least_loss, _fee(summarizer, settings), lifetime != "short")
@@ -57,7 +57,12 @@ def _with_prices(settings: Settings, names: set[str], prices: Mapping[str, float
     # An entry under a model's full name would hide the user's own under its short name.
     models = {name: changes for name in names if _known(name, settings.models) == _known(name, {})}
     models |= {name: dict(override) | changes for name, override in settings.models.items()}
-    return load_settings(dict(settings) | {"models": models})
+    return _changed(settings, {"models": models})
+
+
+def _changed(settings: Settings, changes: Mapping[str, object]) -> Settings:
+    """What was left at its default stays unset."""
+    return load_settings({name: getattr(settings, name) for name in settings.model_fields_set} | dict(changes))
 
 
 def _known(name: str, overrides: Mapping[str, ModelOverride]) -> Model | None:

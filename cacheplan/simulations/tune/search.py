@@ -74,7 +74,8 @@ def tune(
 
     `keep_tokens` is the floor: no setting keeps fewer of the latest tokens verbatim.
     """
-    scenario = scenario_for(settings, model, loss=loss, keep_tokens=keep_tokens)
+    planners = scenario_for(settings, model, loss=loss, keep_tokens=keep_tokens)
+    scenario = planners.for_rules
     grid, report = grid_above(scenario.settings.keep_tokens), progress or (lambda done, total: None)
     with WorkerPool(workers, dask) as pool:
         corpus, coverage = _Corpus(), Coverage()
@@ -97,7 +98,7 @@ def tune(
         choices = best_by_fold(costs)
         sample = [(trace, grid[choices[number % FOLDS]]) for number, trace in corpus.sample().items()]
         sharded = shards(sample, lambda item: len(item[0].calls), _PLANNER_SHARD_CALLS)
-        planned, fixed = np.concatenate(list(pool.map(partial(_planned_and_fixed, scenario), sharded, corpus.tiny))).T
+        planned, fixed = np.concatenate(list(pool.map(partial(_planned_and_fixed, planners), sharded, corpus.tiny))).T
 
     saving = _saving(held_out(costs), costs[:, 0])
     verdict: TuningVerdict = "gain" if saving.low > 0 and saving.value >= MIN_SAVING else "no-gain"
@@ -124,7 +125,7 @@ def tune(
         cache_only_usd=float(totals[0]),
         flip=flip,
         planner=PlannerGain(_saving(planned, fixed), len(sample)),
-        ready_settings={"cacheplan": planner_toml(scenario.settings, forecast), **others},
+        ready_settings={"cacheplan": planner_toml(planners.settings, forecast), **others},
         curves={name: _curve(grid, totals, advice.keep_tokens, long) for name, long in lifetimes.items()},
         loss=scenario.loss,
         settings_swept=len(grid),
@@ -196,7 +197,7 @@ def _sweep_all(sweep: Sweep, sizes: list[TraceSizes]) -> list[SweepResult]:
 def _planned_and_fixed(scenario: Scenario, sample: list[tuple[Trace, ThresholdSetting]]) -> list[tuple[float, float]]:
     """The planner starts from the forecast that it was given, not from one fitted on these conversations.
 
-    The fixed rule is replayed too: the sweep makes no emergency edits, and the planner must get no credit for those.
+    The fixed rule is replayed too: the sweep makes no emergency edits and charges no misses, and both pay for those.
     """
     costs = []
     for (trace, setting), planned in zip(sample, replay([trace for trace, _ in sample], scenario), strict=True):

@@ -1,7 +1,8 @@
 import json
 
-from cacheplan.providers.blocks import Kind, text_block
 from cacheplan.simulations.replay.retention import facts_in, needed_facts
+
+from cacheplan.providers.blocks import Kind, text_block
 from cacheplan.simulations.trace import LoggedCall, Trace
 
 
