@@ -26,7 +26,7 @@ from cacheplan.specialists.summarize_local import LocalSummarizer
 from cacheplan.specialists.summarize_model import FunctionSummarizer, ModelSummarizer
 
 LOCAL_COMPRESSOR, LOCAL_SUMMARIZER = LocalCompressor(), LocalSummarizer()
-_WORDS_PER_TOKEN = 0.37  # leaves a third of the summary for identifiers that are copied in
+_WORDS_PER_TOKEN = 0.55
 _THINKING_ROOM_TOKENS = 6000
 _INSTRUCTION_TOKENS = 200
 _HOSTED_ONLY = re.compile(r"claude|gpt-(?!oss)|^o\d|gemini|grok")

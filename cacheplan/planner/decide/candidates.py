@@ -85,7 +85,7 @@ class Candidates:
     """A summary that was written between calls."""
     appraisal: Appraisal | None = None
     """Reading the old text takes time, so until an edit is in sight, what it keeps and loses is taken to be typical."""
-    _batches: dict[tuple[int, int, int, bool], StubBatch] = field(default_factory=dict)
+    _batches: dict[tuple[str, int, int, bool], StubBatch] = field(default_factory=dict, init=False)
 
     def edits(self) -> list[Edit]:
         """The optional edits worth pricing. After `appraise`, each comes with several cuts and budgets."""
@@ -121,8 +121,10 @@ class Candidates:
         cuts = {floor, history.cut_before(asked), view.floor_cut(2 * self.settings.keep_tokens)}
         return sorted(cut for cut in cuts if max(view.layout.cut, view.anchor) < cut <= floor)
 
-    def appraise(self) -> Appraisal:
-        if self.appraisal is None:
+    def appraise(self, floor: int | None = None) -> Appraisal:
+        """Of what is before the floor. Where the window forces a later cut, that becomes the floor."""
+        if self.appraisal is None or floor not in (None, self.floor):
+            self.floor = self.floor if floor is None else floor
             self.appraisal = Appraisal(self.view, self.floor, self.values.need_model, self.values.correction)
         return self.appraisal
 
@@ -130,7 +132,7 @@ class Candidates:
         return self.appraise().for_summary(self.view.anchor, edit.cut, edit.budget or 0.0)
 
     def stub_batch(self, edit: Edit) -> StubBatch:
-        if (key := (id(self.view), edit.start, edit.cut, edit.budget is None)) not in self._batches:
+        if (key := (self.view.layout.id, edit.start, edit.cut, edit.budget is None)) not in self._batches:
             self._batches[key] = StubBatch(self.view, *key[1:])
         return self._batches[key]
 

@@ -8,7 +8,7 @@ from cacheplan.cost_models.forecast import GAP_EDGES
 from cacheplan.cost_models.models import Usage
 from cacheplan.planner.call import Decision
 from cacheplan.planner.decide.candidates import Candidates, Edit
-from cacheplan.planner.decide.decision import horizon_of, state_after
+from cacheplan.planner.decide.decision import horizon_of, miss_usd, state_after
 from cacheplan.planner.decide.horizon import Lifetime, loss_cost
 from cacheplan.planner.edit.apply import write_summary
 from cacheplan.planner.effects import Load, Routine, Save
@@ -61,9 +61,9 @@ def next_idle_action(
     ping_usd = model.prices.cost(Usage(view.size - read, read, 0, 0, 1))
     summary_usd = summary_gain = 0.0
     if candidates.can_summarize and candidates.floor > max(view.layout.cut, view.anchor):
-        summary = candidates.summarize(candidates.floor)
+        summary = candidates.summarize(candidates.floor, budget=math.inf)
         lost = loss_cost(model.prices, inputs.loss, summary.lost, summary.size, long)
-        lost += inputs.settings.summary_price_usd * (view.layout.generation + 1)
+        lost += inputs.settings.summary_price_usd * (view.layout.generation + 1) + summary.misses * miss_usd(inputs)
         summary_usd = summary.fee_usd
         summary_gain = cold - lost - horizon.on_arrival(*state_after(summary, now, horizon), held, _COLD)
 
@@ -133,6 +133,7 @@ def _candidates_after(decision: Decision, stats: AccountStats, now: float) -> Ca
     return replace(
         candidates,
         view=decision.view,
+        appraisal=None,
         cached_at=cached_at,
         hits=hits,
         sent_to=decision.step.end,

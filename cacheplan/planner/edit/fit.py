@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import product
 from operator import sub
 
 from cacheplan.planner.decide.candidates import Candidates, Edit
@@ -17,6 +18,7 @@ from cacheplan.providers.blocks import Kind
 
 # Well under the limit, so that the next call does not have to edit again.
 _GOALS = (0.8, 1.0)
+_KEPT_SHARE = 0.08
 _MIN_CALLS_BETWEEN_PAID_SUMMARIES = 20
 _MEDIA_GOAL, _USERS_MEDIA_GOAL = 0.5, 0.8
 
@@ -86,13 +88,12 @@ def _edits_by_harm(candidates: Candidates, room: SizeLimits) -> Iterator[Edit]:
             "summary_tokens": int(max(min(candidates.settings.summary_tokens, (limit - least_size(view)) / 4), 100))
         }
     )
-    for cut, goal in [(cut, goal) for cut in cuts[:1] for goal in _GOALS] + [
-        (cut, goal) for goal in _GOALS for cut in cuts[1:]
-    ]:
-        stubs = candidates.compress(cut)
-        yield from (
-            edit for edit in (stubs, candidates.summarize(cut)) if edit.size <= goal * limit and edit.size < view.size
-        )
+    for cut, goals in [(cut, _GOALS) for cut in cuts[:1]] + [(cut, (goal,)) for goal in _GOALS for cut in cuts[1:]]:
+        candidates.appraise(cut)
+        # What is worth keeping gives way first, and then what is essential.
+        for budget, goal in product((_KEPT_SHARE * limit, 0.0, None), goals):
+            edits = candidates.compress(cut, budget=budget), candidates.summarize(cut, budget=budget)
+            yield from (edit for edit in edits if edit.size <= goal * limit and edit.size < view.size)
     # Where a refusal can be recovered from, not even a lower bound will do: the window itself could be out of date.
     if not (room.refused or (not room.resends and surely_too_large(view, room))):
         return

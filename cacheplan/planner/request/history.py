@@ -8,7 +8,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
-from cacheplan.planner.request.machine_text import is_data_notice
+from cacheplan.planner.request.machine_text import is_command_output, is_data_notice
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.value.scan import Scan
 from cacheplan.providers.blocks import Block, Kind, Link
@@ -58,6 +58,7 @@ class History:
         "opaque",
         "open_calls",
         "referents",
+        "scan_bytes",
         "scans",
         "settings",
         "sums",
@@ -72,6 +73,7 @@ class History:
         """For each result, its call."""
         self.scans: list[Scan | None] = []
         """Of the first blocks. They are filled in only when an edit is in sight."""
+        self.scan_bytes = 0
         self.chain = [""]
         self.ends = [0.0]
         self.sums = [Sums()]
@@ -102,6 +104,7 @@ class History:
             new.referents, new.opaque, new.fault = self.referents, self.opaque, self.fault
             new.open_calls = dict(self.open_calls)
         new.blocks, new.callers, new.scans = self.blocks[:start], self.callers[:start], self.scans[:start]
+        new.scan_bytes = self.scan_bytes
         new.chain, new.ends, new.sums = self.chain[: start + 1], self.ends[: start + 1], self.sums[: start + 1]
         turns = bisect_left(self.turns, start)
         new.turns, new.turn_ends = self.turns[:turns], self.turn_ends[:turns]
@@ -178,7 +181,7 @@ class History:
             thinking += tokens
         elif own and own & (Link.CARRIED | Link.LATEST_CARRIED):
             copied += tokens if own & Link.CARRIED else 0
-        elif (kind < _RESULT and not _is_data(block)) or self.is_pinned(index):
+        elif (kind < _RESULT and not self._is_data(index)) or self.is_pinned(index):
             copied += tokens
         elif kind == _CALL and tokens >= _MIN_STUBBED_TOKENS:
             calls += tokens
@@ -196,6 +199,14 @@ class History:
         # Placeholders are counted from the start, so that no stub is credited with saving them.
         self.ends.append(self.ends[-1] + tokens + block.placeholders * PLACEHOLDER_TOKENS)
         self.chain.append(sha256(self.chain[-1].encode() + block.digest).hexdigest()[:32])
+
+    def _is_data(self, index: int) -> bool:
+        """Whether a block in the user's role is a command's output, or a large notice with none of the user's words."""
+        block, before = self.blocks[index], self.blocks[index - 1]
+        if block.kind != _USER or block.links or block.media_bytes or not self.turns:
+            return False
+        is_output = before.kind == Kind.ASSISTANT and is_command_output(block.text, before.text)
+        return is_output or (block.tokens >= _MIN_DATA_TOKENS and is_data_notice(block.text))
 
     def _start_turn(self, index: int, kind: Kind) -> None:
         # What follows a server's item in the same reply is refused without the reasoning that came before that item.
@@ -240,11 +251,6 @@ class History:
 @lru_cache(maxsize=1024)
 def _asks_user(tool: str) -> bool:
     return bool(_QUESTION_TOOL.search(tool))
-
-
-def _is_data(block: Block) -> bool:
-    """Whether a block in the user's role is none of the user's words, and large enough to be worth removing."""
-    return block.tokens >= _MIN_DATA_TOKENS and block.kind == _USER and is_data_notice(block.text)
 
 
 def _unseen(block: Block) -> Block:

@@ -211,7 +211,7 @@ def _is_call(block: Block) -> bool:
 
 
 def _bytes_held(snapshot: Snapshot) -> int:
-    return _SNAPSHOT_BYTES + sum(snapshot.sizes)
+    return _SNAPSHOT_BYTES + sum(snapshot.sizes) + snapshot.history.scan_bytes
 
 
 def _fingerprint(value: Any, ignored: tuple[str, ...], depth: int = 0) -> int:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
-from itertools import groupby
+from itertools import chain, groupby, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -107,12 +107,11 @@ class Appraisal:
 def old_passages(history: History, floor: int, scale: float) -> OldPassages:
     """Scans the blocks that have not been scanned yet. The history keeps the scans for later calls."""
     first = bisect_right(history.ends, history.ends[floor] - _APPRAISED_TOKENS / scale) - 1
-    first, scans = max(first, floor - _APPRAISED_BLOCKS, 0), history.scans
-    scans += [None] * (len(history.blocks) - len(scans))
-    scans[first:] = found = [
-        one or scan(block) for one, block in zip(scans[first:], history.blocks[first:], strict=True)
-    ]
-    return describe(history, found, first, floor, scale)
+    first = max(first, floor - _APPRAISED_BLOCKS, 0)
+    known = chain(history.scans[first:], repeat(None))
+    scans = [one or scan(block) for one, block in zip(known, history.blocks[first:], strict=False)]
+    history.scans, history.scan_bytes = [*repeat(None, first), *scans], sum(one.bytes_held for one in scans)
+    return describe(history, scans, first, floor, scale)
 
 
 def _spread(chances: Array, old: OldPassages) -> Array:

@@ -48,6 +48,10 @@ class Scan(NamedTuple):
     writes: bool
     """It is a call with an argument of several lines."""
 
+    @property
+    def bytes_held(self) -> int:
+        return 1000 + 12 * (len(self.bounds) + len(self.lines.values) + len(self.names.values))
+
 
 def scan(block: Block) -> Scan:
     passages = passages_of(text := quotable(block))

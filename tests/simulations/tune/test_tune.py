@@ -13,7 +13,6 @@ from pydantic import TypeAdapter
 
 import cacheplan
 from cacheplan.cli import main
-from cacheplan.cost_models.loss import loss_at
 from cacheplan.planner.settings import load_settings
 from cacheplan.simulations.readers import read_traces
 from cacheplan.simulations.replay.baselines import policy_named
@@ -21,7 +20,7 @@ from cacheplan.simulations.replay.replayer import Scenario, replay
 from cacheplan.simulations.reports.tuning import findings
 from cacheplan.simulations.tune import search as tuner
 from cacheplan.simulations.tune.results import PlannerGain
-from cacheplan.simulations.tune.search import tune
+from cacheplan.simulations.tune.search import loss_at, tune
 from cacheplan.simulations.tune.validation import Estimate
 
 
