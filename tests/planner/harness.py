@@ -24,7 +24,14 @@ every_api = pytest.mark.parametrize("api", AGENTS)
 every_target = pytest.mark.parametrize(("api", "model"), TARGETS)
 
 # Edits that cost nothing but their tokens, in a long conversation: these tests are about how, not whether.
-EAGER = {"keep_tokens": 1500, "summary_tokens": 300, "loss": "none", "summary_price_usd": 0, "wait_price_usd": 0}
+EAGER = {
+    "keep_tokens": 1500,
+    "summary_tokens": 300,
+    "loss": "none",
+    "miss_price": 0,
+    "summary_price_usd": 0,
+    "wait_price_usd": 0,
+}
 LONG_RUN = Hints(calls_left=300, unattended=True)
 COLD_SECONDS = 2 * 86400
 

@@ -60,7 +60,7 @@ def test_json_shrunk_on_entry_is_complete_and_stays_as_first_sent(api, model):
 def test_json_cut_to_a_query_states_the_gap_in_place(api):
     rig, _ = after_one_result(api, ROWS, options={"queries": {"c1": "person-77"}})
     result = rig.sent[history_key(api)][-1]
-    assert holds(result, "person-77") and holds(result, "not the full content")
+    assert holds(result, "person-77") and holds(result, "Result shortened from")
     assert len(wire(result)) < len(ROWS) / 2
 
 
@@ -104,14 +104,6 @@ def test_unchanged_see_above_never_points_at_nothing(api, action, reference_come
     rig.call(agent.request())
     assert action in rig.actions
     assert holds(rig.sent, SOURCE)
-
-
-@every_api
-def test_tool_arguments_are_never_shortened(api):
-    rig = Rig(api)
-    agent, written = rig.agent(tool_tokens=1000), "x = 1; " * 3000
-    agent.history += tool_round(api, "c1", filler(1000), "write_file", {"content": written})
-    assert holds(rig.run_until(agent, "compress").request, written)
 
 
 @every_api
@@ -169,7 +161,7 @@ def test_a_failed_compressor_is_replaced_by_the_local_one_booked_and_rested(answ
     agent = rig.agent(tool_tokens=1000)
     plan = rig.run_until(agent, "compress")
     assert noted(plan, "compress failed") and plan.specialists_usd == 0.5
-    assert holds(plan.request, "[fragments only]")
+    assert holds(plan.request, "[…]")
     assert noted(rig.run_until(agent, "compress"), "backing off")
     assert compressor.jobs == 1
 

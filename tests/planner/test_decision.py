@@ -77,7 +77,7 @@ def test_without_edits_or_pauses_the_horizon_is_the_sum_of_a_geometric_series(ca
     prices, size, growth = find_model(SONNET).prices, 60_000, 500
     always_warm = Pause(1, 1, 1), Pause(0, 0, 0), Pause(0, 0, 0)
     terms = HorizonInputs(
-        prices, 1, 1e6, 0, 20_000, calls_left, growth, 0, always_warm, STANDARD, 1, Fee(), 3000, None, 1e6
+        prices, 1, 1e6, 0, 20_000, calls_left, growth, 0, always_warm, STANDARD, 1, 0, 0, Fee(), 3000, None, 1e6
     )
     (later,) = Horizon(terms._replace(result_share=1e-9)).later(0, size - terms.kept)
     per_token, goes_on = prices.base, 1 - 1 / calls_left

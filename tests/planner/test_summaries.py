@@ -62,7 +62,7 @@ def test_a_result_twice_the_window_is_cut_and_every_request_fits(api, model):
     limit = {"anthropic": "max_tokens", "openai-chat": "max_completion_tokens"}.get(api, "max_output_tokens")
     rig.agent(tool_tokens=lambda call: 24_000 if call in (2, 5) else 900, **{limit: 3000}).run(12)
     assert noted(rig.plans[3], "could not fit the window")
-    assert holds(rig.plans[3].request, "not the full content")
+    assert holds(rig.plans[3].request, "Result shortened from")
 
 
 @every_api

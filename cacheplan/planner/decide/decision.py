@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 from cacheplan.cost_models.forecast import GAP_EDGES, Forecast
 from cacheplan.cost_models.loss import Loss, refetch_cost
 from cacheplan.cost_models.models import CacheRules, Model
+from cacheplan.cost_models.need import CALLS_AHEAD
 from cacheplan.planner.decide.candidates import MOST_KEPT_SHARE, SUMMARY_TOKENS_PER_SECOND, Candidates, Edit
 from cacheplan.planner.decide.horizon import Horizon, HorizonInputs, Lifetime, Pause, horizon_for, loss_cost
 from cacheplan.planner.log import PlanLog
@@ -79,7 +80,8 @@ class DecisionInput:
     may_edit: bool
     """False when the history cannot be edited now, or edits are backing off."""
     candidates: Candidates
-    may_appraise: bool = True
+    appraisal_is_due: bool = True
+    """False soon after one that led to no edit, since it takes time."""
     continuity: Continuity = "found"
     plain_caching: bool = False
     caller_wants_long: bool = False
@@ -120,8 +122,10 @@ class LeastExpectedCost:
             inputs = replace(inputs, may_edit=False, long_lifetime=False)
         horizon = horizon_of(inputs)
         options = _cheapest_first(inputs.candidates.edits() if inputs.may_edit else (), inputs, horizon)
-        if next((one.edit.action for one in options if one.edit.size <= inputs.limit), "preserve") != "preserve":
-            edits = _appraised(inputs, horizon) if inputs.may_appraise else ()
+        best = next((one for one in options if one.edit.size <= inputs.limit), None)
+        if best and best.edit.action != "preserve":
+            pays_at_once = all(best.call_usd < one.call_usd for one in options if one.edit.action == "preserve")
+            edits = _appraised(inputs, horizon) if inputs.appraisal_is_due or pays_at_once else ()
             options = _cheapest_first(edits, inputs, horizon_of(inputs))
         if inputs.caller_wants_long:  # the caller may know of pauses that no forecast does
             return [option for option in options if option.lifetime == Lifetime.LONG] or options
@@ -202,8 +206,14 @@ def priced(edit: Edit, inputs: DecisionInput, horizon: Horizon) -> list[Option]:
 
 
 def miss_usd(inputs: DecisionInput) -> float:
-    """What one miss counts. Recall makes it cheaper: nothing is run again, and what comes back is not kept."""
-    share = _MISS_SHARE_WITH_RECALL if inputs.candidates.view.prompt.head.offers_recall else 1.0
+    """What one expected miss counts. Few come about in a conversation that is nearly over.
+
+    Recall makes one cheaper, since nothing is run again and nothing has to be guessed.
+    """
+    calls = 1 + inputs.outlook.next_call * inputs.outlook.calls_left
+    share = math.sqrt(min(calls / CALLS_AHEAD, 1.0))  # needs come soon after an edit more often than late
+    if inputs.candidates.view.prompt.head.offers_recall:
+        share *= _MISS_SHARE_WITH_RECALL
     return share * inputs.settings.miss_price * refetch_cost(inputs.model.prices)
 
 

@@ -58,7 +58,7 @@ def gather_inputs(call: CallInProgress, end: int, limit: float, hopeless: bool, 
         generation=view.layout.generation,
         may_edit=not hopeless and _is_editable_now(call),
         candidates=candidates,
-        may_appraise=_may_appraise(call, candidates, limit),
+        appraisal_is_due=_appraisal_is_due(call, candidates, limit),
         continuity=call.continuity,
         plain_caching=context.plain_caching,
         caller_wants_long=max(callers_long, default=-inf) >= (turns[-1] if turns else step.end),
@@ -93,12 +93,10 @@ def _candidates(call: CallInProgress, end: int, ready: Layout | None) -> Candida
     )
 
 
-def _may_appraise(call: CallInProgress, candidates: Candidates, limit: float) -> bool:
-    """Not soon after an appraisal, unless the user has spoken, the cache has expired or the request does not fit."""
-    view, since = call.view, call.step.pace.calls - call.step.appraised_on
-    if since >= _CALLS_BETWEEN_APPRAISALS or not call.step.appraised_on or view.size > limit or candidates.ready:
-        return True
-    return view.prompt.history.blocks[-1].kind == Kind.USER or max(candidates.cached_at, default=0) <= view.anchor
+def _appraisal_is_due(call: CallInProgress, candidates: Candidates, limit: float) -> bool:
+    view, last = call.view, call.step.appraised_on
+    has_changed = view.prompt.history.blocks[-1].kind == Kind.USER or view.size > limit or bool(candidates.ready)
+    return has_changed or not last or call.step.pace.calls - last >= _CALLS_BETWEEN_APPRAISALS
 
 
 def _keep_tokens(call: CallInProgress) -> float:

@@ -43,9 +43,9 @@ class StubBatch:
         turns = (range(*pair) for pair in pairwise(at for at in bounds if start <= at <= finished))
         self._turns = [turn for turn in turns if self._can_go(turn)]
         inside = {index for turn in (*self._turns, *layout.dropped_turns) for index in turn}
-        pointed_at = {referent for at, referent in history.referents.items() if at >= cut}
+        spared = inside | _still_needed(view, cut)
         results = (i for i in range(start, cut) if history.is_shortenable(i) and history.blocks[i].kind == Kind.RESULT)
-        self._results = [index for index in results if index not in inside and index not in pointed_at]
+        self._results = [index for index in results if index not in spared]
         self._sent = np.array([self._sent_tokens(index) for index in self._results])
         self._least = np.array([history.stub_tokens(history.blocks[index].tokens) for index in self._results])
         self._turns_sent = [sum(map(self._sent_tokens, turn)) for turn in self._turns]
@@ -60,7 +60,7 @@ class StubBatch:
         removed = float((self._sent - budgets - STUB_LABEL_TOKENS) @ pays)
         turns = []
         for turn, sent in zip(self._turns, self._turns_sent, strict=True):
-            if (left := kept[turn.start : turn.stop].sum() + _TURN_NOTE_TOKENS) < _MOST_KEPT * sent:
+            if (left := float(kept[turn.start : turn.stop].sum()) + _TURN_NOTE_TOKENS) < _MOST_KEPT * sent:
                 turns.append(turn)
                 removed += sent - left
         stubs = {index: one for index, one, yes in zip(self._results, budgets.tolist(), pays, strict=True) if yes}
@@ -84,3 +84,12 @@ class StubBatch:
                 one.links or one.unfinished or has_media(one) for one in (history.blocks[turn.start - 1], *blocks)
             )
         )
+
+
+def _still_needed(view: PromptView, cut: int) -> set[int]:
+    """Results that a kept one points at, and the latest copy of each that the agent fetched again."""
+    history, layout = view.prompt.history, view.layout
+    needed = {referent for at, referent in history.referents.items() if at >= cut}
+    gone = {history.blocks[index].text for index in (*layout.stubs, *range(layout.start, layout.cut))} - {""}
+    later = enumerate(history.blocks[layout.made_at :], layout.made_at)
+    return needed | set({block.text: index for index, block in later if block.text in gone}.values())

@@ -36,7 +36,7 @@ class SizeEstimates:
 
     def of_stub(self, text: str, block: Block, budget: float) -> float:
         """The size of text that stands for a block, and was written to a budget."""
-        return estimate_tokens(text) * self.per_estimate(block)
+        return estimate_tokens(text)
 
     def of_summary(self, text: str, budget: float) -> float:
         """The size of a summary that was written to a budget."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cacheplan.cost_models.need import NeedModel
+from cacheplan.planner.request.estimates import SizeEstimates
 from cacheplan.planner.request.history import History
 from cacheplan.planner.request.prompt import PromptView
 from cacheplan.planner.state.quotations import Position
@@ -53,7 +54,7 @@ class Appraisal:
     def __init__(self, view: PromptView, floor: int, model: NeedModel, correction: Callable[[str], float]) -> None:
         """`correction` gives, for a tool, how much more often than expected its results have been fetched again."""
         history = self._history = view.prompt.history
-        old = self._old = old_passages(history, floor, view.scale)
+        old = self._old = old_passages(history, floor, view.scale, view.prompt.sizes)
         indexes, block = np.unique(old.blocks, return_inverse=True)
         factors = np.array([correction(call.tool) if (call := history.callers[i]) else 1.0 for i in indexes.tolist()])
         chances = model.chances(old.features).T * factors[block]
@@ -104,12 +105,14 @@ class Appraisal:
         return np.asarray(np.cumsum(steps)[:-1] > 0)
 
 
-def old_passages(history: History, floor: int, scale: float) -> OldPassages:
+def old_passages(history: History, floor: int, scale: float, sizes: SizeEstimates) -> OldPassages:
     """Scans the blocks that have not been scanned yet. The history keeps the scans for later calls."""
     first = bisect_right(history.ends, history.ends[floor] - _APPRAISED_TOKENS / scale) - 1
     first = max(first, floor - _APPRAISED_BLOCKS, 0)
     known = chain(history.scans[first:], repeat(None))
-    scans = [one or scan(block) for one, block in zip(known, history.blocks[first:], strict=False)]
+    scans = [
+        one or scan(block, sizes.per_estimate(block)) for one, block in zip(known, history.blocks[first:], strict=False)
+    ]
     history.scans, history.scan_bytes = [*repeat(None, first), *scans], sum(one.bytes_held for one in scans)
     return describe(history, scans, first, floor, scale)
 

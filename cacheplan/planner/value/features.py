@@ -35,7 +35,7 @@ def describe(history: History, scans: Sequence[Scan], first: int, floor: int, sc
     turns_ago = len(history.turns) - np.searchsorted(history.turns, indexes, "right")
     starts, ends = (np.concatenate([one.bounds[part] for one in scans]) for part in (slice(-1), slice(1, None)))
     lengths = np.array([max(one.bounds[-1], 1) for one in scans])[block]
-    block_tokens = np.diff(history.ends[first:])[block] * scale
+    block_tokens = np.array([one.tokens for one in scans])[block] * scale
     tokens = block_tokens * (ends - starts) / lengths
 
     offsets = np.cumsum(counts) - counts
@@ -191,7 +191,7 @@ def _block_features(history: History, scans: Sequence[Scan], first: int, turns_a
                 call is not None and last_alike[blocks[call].tool, blocks[call].text] > call,
                 len(files),
                 ago[at],
-                (history.ends[-1] - history.ends[first + at + 1]) / 1000,
+                max(history.ends[-1] - history.ends[first + at + 1], 0) / 1000,
                 len(tasks) - bisect_right(tasks, at),
                 len(uses),
                 len(edits),

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cacheplan.planner.value.passages import arguments_of, bounds_of, passages_of, quotable
 from cacheplan.providers.blocks import Block, Kind
+from cacheplan.providers.tokens import estimate_tokens
 
 Array: TypeAlias = NDArray[Any]
 
@@ -36,6 +37,8 @@ class Scan(NamedTuple):
 
     bounds: Array
     """Where its passages start, and where the last one ends."""
+    tokens: float
+    """Of its text, without attachments."""
     lines: Hashes
     names: Hashes
     """Identifiers, paths and long numbers. The hash of a path or a file's name is odd."""
@@ -53,7 +56,7 @@ class Scan(NamedTuple):
         return 1000 + 12 * (len(self.bounds) + len(self.lines.values) + len(self.names.values))
 
 
-def scan(block: Block) -> Scan:
+def scan(block: Block, per_estimate: float) -> Scan:
     passages = passages_of(text := quotable(block))
     lines = [[hash(line.rstrip()) for line in _LINE.findall(passage)] for passage in passages]
     words = (passage.encode(errors="replace").translate(_WORD_BYTES).split() for passage in passages)
@@ -62,6 +65,7 @@ def scan(block: Block) -> Scan:
     files = chain.from_iterable((_FILE_IN_PATH if "\n" in value else _FILE).findall(value[:2000]) for value in values)
     return Scan(
         np.array(bounds_of(passages), np.int32),
+        estimate_tokens(text) * per_estimate,
         _hashes(lines),
         _hashes(names),
         np.array([len(_DEFINITION.findall(passage)) for passage in passages], np.int16),

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import cycle
-from math import inf
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from cacheplan.cost_models.catalog import find_model
@@ -19,7 +18,6 @@ from cacheplan.planner.decide.idle import IdleAction, next_idle_action, prepare_
 from cacheplan.planner.effects import Compress, Effect, Forget, Load, Routine, Save, Summarize, T
 from cacheplan.planner.log import PlanLog
 from cacheplan.planner.protocols import Fee, Summary
-from cacheplan.planner.request.estimates import SizeEstimates
 from cacheplan.planner.request.history import History
 from cacheplan.planner.request.prompt import Head, Prompt, PromptView
 from cacheplan.planner.settings import Settings
@@ -27,11 +25,10 @@ from cacheplan.planner.stages import plan_call
 from cacheplan.planner.state.records import Record
 from cacheplan.planner.state.refetch import sample_of
 from cacheplan.planner.state.stats import AccountStats
-from cacheplan.planner.value.passages import quotable
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.cache import PrefixCache
-from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.routines import run
+from cacheplan.simulations.replay.logged_sizes import LOGGED_SIZES
 from cacheplan.simulations.replay.misses import LoggedBlocks, fetched
 from cacheplan.simulations.replay.needs import Need, needs_of
 from cacheplan.simulations.trace import LoggedCall, Trace
@@ -40,7 +37,6 @@ from cacheplan.specialists.summarize_local import LocalSummarizer
 
 OUTPUT_RESERVE_TOKENS = 8192
 RULES_KEEP_TOKENS = 20_000
-_MOST_PER_ESTIMATE = 4
 
 
 @dataclass(frozen=True)
@@ -167,28 +163,6 @@ def prompt_limit(model: Model) -> float:
     return min(model.max_input, model.window - min(OUTPUT_RESERVE_TOKENS, model.window / 8))
 
 
-class _ExactSizes(SizeEstimates):
-    """A log's sizes. A summary is charged its whole budget, as if a model had written it."""
-
-    measured_error, unmeasured_error, keep_margin = 0.0, 0.0, 1.0
-
-    def lower_bound(self, block: Block, scale: float, measured: bool) -> float:
-        return inf  # asked only of a request that is over the window, which is then certain
-
-    def per_estimate(self, block: Block) -> float:
-        return block.tokens / max(estimate_tokens(quotable(block)), 1)
-
-    def of_stub(self, text: str, block: Block, budget: float) -> float:
-        has_its_text = self.per_estimate(block) < _MOST_PER_ESTIMATE
-        return super().of_stub(text, block, budget) if has_its_text else budget
-
-    def of_summary(self, text: str, budget: float) -> float:
-        return budget
-
-
-_EXACT = _ExactSizes()
-
-
 class _Replay:
     def __init__(
         self, trace: Trace, scenario: Scenario, policy: Policy, stats: AccountStats, scope: str, offset: float
@@ -230,7 +204,7 @@ class _Replay:
             if last is not None:
                 self._idle(last, trace.calls[number - 1], call.started + self.offset)
             self.now = call.started + self.offset
-            prompt = Prompt(model, self.head, history, limit, limit, long_lifetime=long_lifetime, sizes=_EXACT)
+            prompt = Prompt(model, self.head, history, limit, limit, long_lifetime=long_lifetime, sizes=LOGGED_SIZES)
             context = CallContext(
                 scenario.settings,
                 self.stats,

@@ -1,8 +1,9 @@
 import json
 
-from cacheplan.simulations.replay.retention import facts_in, needed_facts
+import pytest
 
 from cacheplan.providers.blocks import Kind, text_block
+from cacheplan.simulations.replay.needs import facts_in, needs_of
 from cacheplan.simulations.trace import LoggedCall, Trace
 
 
@@ -13,12 +14,12 @@ def call(result, command, rewound_to=None):
 
 def needed(*calls, head=""):
     trace = Trace("trace", "test", [text_block(Kind.SYSTEM, head, 1)], list(calls))
-    return [{fact.text: fact.holders for fact in facts} for facts in needed_facts(trace)]
+    return [{fact.text: fact.holders for need in needs for fact in need.facts} for needs in needs_of(trace)]
 
 
 def test_facts_are_paths_identifiers_and_numbers_but_not_plain_words():
-    text = "Open ./src/a.py, notes.md or self.maxRetries in get_user for HAT170 at 8080, not 42."
-    assert facts_in(text) == ["src/a.py", "notes.md", "maxRetries", "get_user", "HAT170", "8080"]
+    text = "Open ./src/a.py, notes.md or self.maxRetries in get_user for HAT170 and 481516, not 42, line 525 or 120000."
+    assert facts_in(text) == ["src/a.py", "notes.md", "maxRetries", "get_user", "HAT170", "481516"]
 
 
 def test_facts_from_the_head_invented_ones_and_parameter_names_are_not_needed():
@@ -39,3 +40,25 @@ def test_an_abandoned_branch_holds_nothing():
 def test_a_quoted_error_string_is_a_fact():
     quoting = call("ValueError: no rate for zone seven", 'grep "no rate for zone" .')
     assert needed(quoting) == [{"no rate for zone": [0]}]
+
+
+def test_a_value_is_a_need_when_a_record_gave_it_under_a_key():
+    calls = call('{"cabin": "economy", "price": 152}', "economy"), call("plain words", "words"), call("", 152)
+    assert needed(*calls) == [{"economy": [0]}, {}, {"152": [0]}]
+
+
+LINES = ["total = price * count + shipping", "return round(total, ndigits=2)"]
+PATCH = f"*** Begin Patch\n*** Update File: a\n@@\n {LINES[0]}\n-{LINES[1]}\n+return total, with nothing else\n*** End Patch"
+
+
+@pytest.mark.parametrize("prefix", ["", "    12→", "12\t", "src/a.py:12:", "+"])
+@pytest.mark.parametrize(
+    "arguments", [{"old_string": "\n".join(LINES)}, {"edits": [{"oldText": "\n".join(LINES)}]}, {"input": PATCH}]
+)
+def test_an_edit_needs_the_lines_that_it_replaces(prefix, arguments):
+    shown = "\n".join(f"{prefix}    {line}" for line in LINES)
+    logged = LoggedCall(
+        0, "model", [text_block(Kind.RESULT, shown, 1)], [text_block(Kind.CALL, json.dumps(arguments), 1)], 1
+    )
+    [[need, *_]] = needs_of(Trace("trace", "test", [], [logged]))
+    assert need.is_edit and [fact.text for fact in need.facts] == LINES

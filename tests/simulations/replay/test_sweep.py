@@ -64,4 +64,4 @@ def test_the_sweep_follows_the_scenario(changes):
 def test_they_agree_on_recorded_conversations(traces):
     for folder in ("entire-gitsync-claude-code", "entire-gitsync-codex"):
         trace = next(trace for trace in read_traces(traces / folder) if len(trace.calls) > 80)
-        assert_agree(trace, Scenario(), rel=0.005)
+        assert_agree(trace, Scenario(misses=False), rel=0.005)

@@ -1,0 +1,60 @@
+"""Passages add up to their text, and a stored quotation gives back the very text that was written."""
+
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cacheplan.planner.state.quotations import as_quotation, spelled_out
+from cacheplan.planner.value.passages import argument_spans, bounds_of, excerpt, passages_of, quotable
+from cacheplan.providers.blocks import Kind, text_block
+
+PIECES = [
+    "\n",
+    "\r\n",
+    ". ",
+    "Word ",
+    "x" * 70,
+    '"key": ',
+    '}, {"',
+    ", ",
+    "[…]",
+    " [… 3",
+    "]",
+    "。",
+    "\\n",
+    "secret_1234",
+]
+TEXTS = st.lists(st.sampled_from(PIECES), max_size=80).map("".join)
+quick = settings(max_examples=150, derandomize=True, database=None, deadline=None)
+
+
+@quick
+@given(TEXTS)
+def test_passages_are_the_whole_text(text):
+    assert "".join(passages := passages_of(text)) == text and all(passages)
+    bounds = bounds_of(passages)
+    assert excerpt(text, zip(bounds, bounds[1:], strict=False)) == text
+
+
+@quick
+@given(TEXTS, TEXTS)
+def test_a_quotation_spells_out_what_was_written(original, own_words):
+    block = text_block(Kind.RESULT, original, 1)
+    for written in (own_words, original, excerpt(original, [(len(original) // 3, len(original) // 2)])):
+        assert spelled_out(as_quotation(written, {0: block}), [block]) == written
+
+
+def test_a_gap_is_marked_on_its_own_line_or_in_place():
+    assert excerpt("one\ntwo\nthree\n", [(4, 8)]) == "[…]\ntwo\n[…]"
+    assert excerpt("One. Two. Three.", [(0, 5), (10, 16)]) == "One. […] Three."
+
+
+def test_a_calls_arguments_are_quoted_by_name_without_escapes():
+    call = text_block(Kind.CALL, json.dumps({"path": "a.py", "edits": [{"new": "x\ny", "all": True}]}), 1)
+    text = quotable(call)
+    assert [text[start:end] for start, _, end in argument_spans(call)] == [
+        "path: a.py\n",
+        "new:\nx\ny\n",
+        "all: true\n",
+    ]
