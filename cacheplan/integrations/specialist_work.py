@@ -89,11 +89,16 @@ class Specialists(NamedTuple):
             if _may_have_one_slot(source):
                 send = _ending_within(seconds, send)
             name, fresh = dialect.model_name(source.request), partial(dialect.fresh_request, source.request)
-            summarizer = ModelSummarizer.same_model(send, dialect.api, prompt.model, name, fresh)
+            model = replace(prompt.model, window=int(min(prompt.model.window, prompt.learned_window)))
+            summarizer = ModelSummarizer.same_model(send, dialect.api, model, name, fresh)
         if effect.route in ("cached", "native"):
             request = render(source, effect.view, [(at, False) for at in effect.reads], effect.notes, effect.end)
             dialect.finish(request, prompt.model)
-            free = dialect.window(request, prompt.model) - effect.tokens * 1.02 - _INSTRUCTION_TOKENS
+            free = (
+                min(dialect.window(request, prompt.model), prompt.learned_window)
+                - effect.tokens * 1.02
+                - _INSTRUCTION_TOKENS
+            )
             room = max(free, job.max_tokens)
             request = dialect.side_request(
                 dialect.own_request(request),

@@ -99,6 +99,8 @@ def _resume(prompt: Prompt, context: CallContext, stored: StoredState, log: Plan
         yield from learn_from_last_edit(call)
     if context.recovery == "size":
         learn_from_overflow(call.view, context.overflow, step, context.now)
+    if step.limit:
+        prompt.learned_window = step.limit + prompt.output_reserve
     if step.media_limits:
         prompt.media_limits = prompt.media_limits._replace(**step.media_limits)
     return call
@@ -121,7 +123,7 @@ def _decide(call: CallInProgress, room: SizeLimits, hopeless: bool) -> Routine[D
     inputs = gather_inputs(call, end, room.limit, hopeless, (yield from ready_summary(call)) if may_be_ready else None)
     options = context.policy.options(inputs)
     if inputs.candidates.appraisal:
-        step.appraised_on = step.pace.calls
+        step.appraised_on, step.typical = step.pace.calls, inputs.candidates.typical
     return Decision(
         view, step, call.log, inputs, options, options[0], end, previous=stored.step, retry=stored.same_request
     )

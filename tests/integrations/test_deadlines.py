@@ -238,5 +238,5 @@ def test_the_history_does_not_depend_on_an_answer_too_short_to_be_a_summary(answ
     rig.provider.script(reply=Reply(answer), summaries_only=True)
     agent.run(1)
     sent = str(rig.provider.log[-1].body["messages"][0])
-    assert answer in sent and "fragments copied from earlier turns" in sent
+    assert answer in sent and "excerpts copied from earlier turns" in sent
     assert rig.planner.totals.specialists_usd and not rig.planner.totals.specialist_failures

@@ -15,7 +15,13 @@ class Rig:
     def __init__(self, window=None, settings=None, provider=None, **planner_options):
         self.provider = provider or FakeProvider(window=window)
         models = {name: {"window": window} for name in MODELS} if window else {}
-        self.settings = {"keep_tokens": 1500, "summary_tokens": 400, "models": models, **(settings or {})}
+        self.settings = {
+            "keep_tokens": 1500,
+            "summary_tokens": 400,
+            "miss_price": 0,
+            "models": models,
+            **(settings or {}),
+        }
         self.planner = cacheplan.Planner(settings=self.settings, clock=self.provider.clock, **planner_options)
         self.plans = []
 

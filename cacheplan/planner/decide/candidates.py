@@ -10,7 +10,7 @@ from cacheplan.planner.decide.stub_batch import StubBatch
 from cacheplan.planner.protocols import Fee
 from cacheplan.planner.request.prompt import PromptView
 from cacheplan.planner.settings import Settings
-from cacheplan.planner.state.records import Action, Layout
+from cacheplan.planner.state.records import Action, Layout, TypicalEdit
 from cacheplan.planner.state.value_stats import ValueStats
 from cacheplan.planner.value.appraisal import Appraisal, Selection
 from cacheplan.providers.blocks import Kind
@@ -26,7 +26,7 @@ _MIN_REMOVED_TOKENS = 2000
 PLACEHOLDER_TOKENS = 5
 _BUDGETS = (0.0, 3000.0, 6000.0, 10_000.0, 15_000.0, 22_000.0, 32_000.0, 48_000.0)
 MOST_KEPT_SHARE = 0.3
-_MOST_STUB_SHARE = 0.8
+_APPRAISAL_WEIGHT = 0.3
 _WITH_ORIGINS = 1.2
 """Beside a summary, each block's excerpt also says where it comes from."""
 
@@ -81,6 +81,8 @@ class Candidates:
     notes: Mapping[int, str]
     """Volatile notes that the cached prefix holds, by position."""
     values: ValueStats
+    typical: dict[str, TypicalEdit]
+    """By action, in this conversation."""
     ready: Layout | None = None
     """A summary that was written between calls."""
     appraisal: Appraisal | None = None
@@ -128,6 +130,12 @@ class Candidates:
             self.appraisal = Appraisal(self.view, self.floor, self.values.need_model, self.values.correction)
         return self.appraisal
 
+    def take_as_typical(self, edit: Edit) -> None:
+        """If later edits always looked better than the one at hand, none would ever be made."""
+        found = TypicalEdit(edit.kept, edit.misses / sqrt(self.view.size - edit.size))
+        self.typical[edit.action] = self.typical[edit.action].toward(found, _APPRAISAL_WEIGHT)
+        self.values.appraised(edit.action, found)
+
     def for_summary(self, edit: Edit) -> Selection:
         return self.appraise().for_summary(self.view.anchor, edit.cut, edit.budget or 0.0)
 
@@ -140,7 +148,7 @@ class Candidates:
         """The tokens that an edit which has not been appraised keeps for their value, and its misses."""
         if budget is None or removable <= 0:
             return 0.0, 0.0
-        typical = self.values.typical[action]
+        typical = self.typical[action]
         kept = min(budget, typical.kept, MOST_KEPT_SHARE * removable)
         return kept, sqrt(removable - kept) * typical.risk
 
@@ -239,7 +247,9 @@ class Candidates:
 
     def _cost_on_prefix(self, end: int) -> float:
         model, tokens, written = self.view.prompt.model, self.view.tokens(end), self.settings.summary_tokens
-        if tokens + 3 * written > min(model.window, self.view.prompt.limit + 3 * written):
+        if tokens + 3 * written > min(
+            model.window, self.view.prompt.learned_window, self.view.prompt.limit + 3 * written
+        ):
             return float("inf")
         hits = [hit for hit in self.hits if hit.tokens <= tokens]
         return float(model.prices.cost(expected_usage(hits, 0, 0, tokens + SUMMARY_FRAME_TOKENS, written)))

@@ -18,7 +18,6 @@ from cacheplan.planner.decide.candidates import MOST_KEPT_SHARE, SUMMARY_TOKENS_
 from cacheplan.planner.decide.horizon import Horizon, HorizonInputs, Lifetime, Pause, horizon_for, loss_cost
 from cacheplan.planner.log import PlanLog
 from cacheplan.planner.settings import Settings
-from cacheplan.planner.state.value_stats import TypicalEdit
 from cacheplan.providers.cache import Hit, expected_usage
 
 SURE_REUSE = 0.6
@@ -144,8 +143,8 @@ def _appraised(inputs: DecisionInput, horizon: Horizon) -> list[Edit]:
     for option in _cheapest_first(candidates.edits(), inputs, horizon):
         if option.edit.action != "preserve" and option.edit.size <= inputs.limit:
             best.setdefault((option.edit.action, option.edit.route), option.edit)
-    for action, edit in {edit.action: edit for edit in reversed(best.values())}.items():
-        candidates.values.appraised(action, TypicalEdit(edit.kept, edit.misses / math.sqrt(inputs.size - edit.size)))
+    for edit in {edit.action: edit for edit in reversed(best.values())}.values():
+        candidates.take_as_typical(edit)
     return list(best.values())
 
 
@@ -219,7 +218,7 @@ def miss_usd(inputs: DecisionInput) -> float:
 
 def state_after(edit: Edit, inputs: DecisionInput, horizon: Horizon) -> tuple[float, float]:
     """Where an edit leaves the conversation in the horizon's terms, counting what will be fetched again."""
-    kept = inputs.candidates.values.typical["compress"].kept
+    kept = inputs.candidates.typical["compress"].kept
     results = (
         max(inputs.old_results - kept, (1 - MOST_KEPT_SHARE) * inputs.old_results) if edit.action == "preserve" else 0.0
     )
@@ -243,7 +242,7 @@ def _lifetimes(inputs: DecisionInput, hits: Sequence[Hit], offered: int, stable:
 
 def horizon_of(inputs: DecisionInput) -> Horizon:
     model, settings, outlook, candidates = inputs.model, inputs.settings, inputs.outlook, inputs.candidates
-    fee, typical = candidates.summary_fee, candidates.values.typical
+    fee, typical = candidates.summary_fee, candidates.typical
     seconds = settings.summary_tokens / SUMMARY_TOKENS_PER_SECOND if fee is None else fee.seconds
     surcharge = settings.summary_price_usd * _TYPICAL_GENERATION + seconds * settings.wait_price_usd
     keep = 1.2 * max(settings.keep_tokens, 1000)  # a cut falls between turns, so a little more is kept

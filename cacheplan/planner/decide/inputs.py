@@ -89,6 +89,7 @@ def _candidates(call: CallInProgress, end: int, ready: Layout | None) -> Candida
         can_summarize=context.can_summarize and not call.log.local_only and not preparing,
         notes=call.notes_by_position,
         values=context.stats.values,
+        typical=context.stats.values.typical | step.typical,
         ready=ready,
     )
 

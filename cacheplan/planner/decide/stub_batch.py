@@ -79,9 +79,10 @@ class StubBatch:
             and history.blocks[turn.start - 1].kind in (Kind.USER, Kind.RESULT)
             and history.sums[turn.stop].copied == history.sums[turn.start].copied
             and self._referents.isdisjoint(turn)
-            and all(one.kind >= Kind.RESULT and one.replaceable for one in blocks)
+            and all(one.kind.from_model or (one.kind == Kind.RESULT and one.replaceable) for one in blocks)
             and not any(
-                one.links or one.unfinished or has_media(one) for one in (history.blocks[turn.start - 1], *blocks)
+                one.links or one.unfinished or has_media(one) or (one.call_id and one.kind == Kind.ASSISTANT)
+                for one in (history.blocks[turn.start - 1], *blocks)
             )
         )
 

@@ -82,6 +82,8 @@ class Prompt:
     max_input: float = inf
     """The most that could fit, with no room for the output."""
     output_reserve: float = 0.0
+    learned_window: float = inf
+    """Where a refusal has shown it to be smaller than the model's."""
     media_limits: MediaLimits = field(default_factory=MediaLimits)
     long_lifetime: bool = True
     sizes: SizeEstimates = ESTIMATES

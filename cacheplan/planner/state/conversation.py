@@ -163,6 +163,7 @@ def next_step(prompt: Prompt, context: CallContext, stored: StoredState) -> Step
         edits_from_call=last.edits_from_call,
         preparing_since=last.preparing_since,
         appraised_on=last.appraised_on,
+        typical=last.typical,
         verdict=last.verdict,
     )
 

@@ -117,6 +117,17 @@ class EarlierHead(NamedTuple):
     call_kind: CallKind | None
 
 
+class TypicalEdit(NamedTuple):
+    """What an edit keeps for its value, in tokens, and what it misses."""
+
+    kept: float
+    risk: float
+    """Misses over the square root of the tokens removed: a larger batch is older, and less of it is needed."""
+
+    def toward(self, other: "TypicalEdit", share: float) -> "TypicalEdit":
+        return TypicalEdit(*(own + share * (its - own) for own, its in zip(self, other, strict=True)))
+
+
 @dataclass(slots=True)
 class Step:
     """The stored record of one planned call. The next call of the conversation starts from it."""
@@ -164,7 +175,8 @@ class Step:
     preparing_since: int = 0
     """The call on which a summary was left to be written in the background."""
     appraised_on: int = 0
-    """The last call on which the old content was appraised."""
+    typical: dict[str, TypicalEdit] = field(default_factory=dict)
+    """The last call on which the old content was appraised, and by action, what its appraisals have found."""
     renewed_at: float = 0.0
     """When a ping last renewed the cache."""
     verdict: str = "progress"

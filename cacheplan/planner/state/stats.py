@@ -267,7 +267,7 @@ class AccountStats:
 
     def __init__(self, settings: Settings) -> None:
         self.forecaster = Forecaster(settings.forecast or shipped_prior())
-        self.reuse, self.values = Reuse(), ValueStats()
+        self.reuse, self.values = Reuse(), ValueStats.at(settings.miss_price)
         self._models: dict[str, ModelStats] = {}
         self._least_loss = self.loss = settings.least_loss
         self._removed = float(_PRIOR_REMOVED_TOKENS)

@@ -1,50 +1,45 @@
 """What one account's edits have shown: how much they keep and miss, and which tools' results are fetched again."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from math import sqrt
 
 from cachetools import LRUCache
 
 from cacheplan.cost_models.need import NeedModel, shipped_need_model
+from cacheplan.planner.state.records import TypicalEdit
 
 _MEMORY = 0.8
-_STEP = 0.3
+_APPRAISAL_WEIGHT = 0.1
 _PRIOR_RESULTS = 2.0
 _MOST_CORRECTION = 8.0
 _TOOLS_REMEMBERED = 64
 
 
-class TypicalEdit(NamedTuple):
-    """What an edit keeps for its value, in tokens, and what it misses."""
-
-    kept: float
-    risk: float
-    """Misses over the square root of the tokens removed: a larger batch is older, and less of it is needed."""
-
-
-_FIRST_GUESS = {"compress": TypicalEdit(7000, 0.007), "summarize": TypicalEdit(12_000, 0.011)}
+_FIRST_GUESS = {"compress": TypicalEdit(5000, 0.007), "summarize": TypicalEdit(8500, 0.011)}
+"""At a `miss_price` of 1. What is kept grows about as its square root."""
 
 
 @dataclass(slots=True)
 class ValueStats:
     """Corrections to the model of need, and the typical edit, by which those not yet appraised are priced."""
 
+    typical: dict[str, TypicalEdit]
+    """By action. Each conversation starts from these."""
     own_model: NeedModel | None = None
     """In place of the shipped one."""
-    typical: dict[str, TypicalEdit] = field(default_factory=_FIRST_GUESS.copy)
-    """By action."""
     _by_tool: LRUCache[int, tuple[float, float]] = field(default_factory=lambda: LRUCache(_TOOLS_REMEMBERED))
     """By the hash of a tool's name, how many removed results were expected to be fetched again, and how many were."""
+
+    @classmethod
+    def at(cls, miss_price: float) -> "ValueStats":
+        return cls({action: one._replace(kept=one.kept * sqrt(miss_price)) for action, one in _FIRST_GUESS.items()})
 
     @property
     def need_model(self) -> NeedModel:
         return self.own_model or shipped_need_model()
 
     def appraised(self, action: str, found: TypicalEdit) -> None:
-        """Moves quickly: if later edits always looked better than the one at hand, none would ever be made."""
-        self.typical[action] = TypicalEdit(
-            *(old + _STEP * (new - old) for old, new in zip(self.typical[action], found, strict=True))
-        )
+        self.typical[action] = self.typical[action].toward(found, _APPRAISAL_WEIGHT)
 
     def refetched(self, tool: str, expected: float, seen: float) -> None:
         before = self._by_tool.get(hash(tool), (0.0, 0.0))

@@ -19,7 +19,8 @@ _USER_SPEAKS = re.compile(r"ser (?:said|sent the following|has answered|provided
 _FLAG = re.compile(
     r"""(?ix) ["'\w] ["']? \ ? [:=] \ ? (?:true|false|"?yes|"?no) \b
     | (?:status|state|outcome|flags?|notes?|alerts?|notice) ["']? \ ? [:=]
-    | \b (?:warn(?:ing)?s?|caution|do\ not|don't|must\ not|never|errors?|failed|denied|rejected|pending) \b"""
+    | \b (?:warn(?:ing)?s?|caution|do\ not|don't|must\ not|never) \b
+    | \b (?:error|failed|denied|rejected) ["']? : | (?-i: \b (?:ERROR|FAILED|DENIED|REJECTED|PENDING) \b )"""
 )
 # A command prints code and logs, where such words are everywhere, so only a line that starts with one counts.
 _COMMAND_FLAG = re.compile(r"(?im)^\W{0,4}(?:warning|error|fatal|caution|(?:process )?exit(?:ed with)? code:? [1-9]).*")

@@ -27,7 +27,7 @@ _PASSAGE = re.compile(
     "|".join(
         (
             r".{60,240}?\n[^\n\w]*+\d*+[^\n\w]*+\n",  # lines, up to one that is blank or closes a bracket
-            r".{130,240}?\n|.{1,130}\n|.{1,130}\Z",
+            r".{130,240}?\n|.{0,130}\n|.{1,130}\Z",
             rf"[^\n]{{60,600}}?{RECORD_END.pattern}",  # the others divide a long line
             rf"[^\n]{{60,2400}}?{FIELD_END.pattern}",
             rf"[^\n]{{30,}}?(?:{SENTENCE_END.pattern}|{ESCAPED_LINE_END.pattern})",

@@ -19,7 +19,7 @@ SYSTEM = "You are a careful reader.\n" + filler(1500, "system")
 TASK = "Read the pages about order A-1042."
 ANSWER = "All pages are read."
 PAGES = 16
-SETTINGS = {"keep_tokens": 3000, "summary_tokens": 400, "summary_wait_seconds": 60}
+SETTINGS = {"keep_tokens": 3000, "summary_tokens": 400, "miss_price": 0, "summary_wait_seconds": 60}
 
 
 def read_page(number: int) -> str:

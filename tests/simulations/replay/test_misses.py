@@ -43,24 +43,30 @@ def agent_that_edits_its_first_read(edits):
         arguments = {20: old, 22: later}.get(number, "{}") if edits else "{}"
         reply = text_block(Kind.CALL, arguments, 20, "tool", f"c{number}")
         calls.append(LoggedCall(10.0 * number, SONNET, [added], [reply], 20))
-        text = filler(3000, number) if number else source
+        text = filler(6000, number) if number else source
         added = text_block(Kind.RESULT, text, estimate_tokens(text), call_id=f"c{number}")
     return Trace("trace", "test", [], calls)
 
 
-def masked(trace, **scenario):
-    return next(replay([trace], Scenario(Settings(loss="none"), **scenario), policy_named("observation-masking")))
+def summarized(trace, **scenario):
+    return next(
+        replay(
+            [trace],
+            Scenario(Settings(loss="none"), timeline=True, filler_summaries=True, **scenario),
+            policy_named("threshold", threshold=90_000),
+        )
+    )
 
 
 def test_a_miss_costs_a_call_and_the_return_of_the_content_which_then_meets_later_needs():
     blind, free = (
-        masked(agent_that_edits_its_first_read(True)),
-        masked(agent_that_edits_its_first_read(True), misses=False),
+        summarized(agent_that_edits_its_first_read(True)),
+        summarized(agent_that_edits_its_first_read(True), misses=False),
     )
     assert (blind.edit_misses, blind.other_misses, free.edit_misses) == (1, 0, 0)
     assert blind.loss_usd - free.loss_usd > 300 * 15e-6
-    assert blind.prompt_tokens - free.prompt_tokens > 3 * 2000
-    assert masked(agent_that_edits_its_first_read(False)).edit_misses == 0
+    assert blind.timeline[21].usage.prompt - free.timeline[21].usage.prompt > 2000
+    assert summarized(agent_that_edits_its_first_read(False)).edit_misses == 0
 
 
 def test_rules_keep_20000_tokens_unless_the_settings_say_otherwise():
