@@ -44,14 +44,16 @@ def _written(view: PromptView, preface: str, spans: Mapping[int, Sequence[Span]]
     history, recalls = view.prompt.history, view.prompt.head.offers_recall
     place_of = {id(block): index for index, block in enumerate(history.blocks[: max(spans) + 1])}
     pieces: list[str | Position] = [preface]
-    tokens = estimate_tokens(preface)
+    tokens, previous = estimate_tokens(preface), None
     for index, kept in spans.items():
         block, call = history.blocks[index], history.callers[index]
         text, ratio = quotable(block), view.prompt.sizes.per_estimate(block)
-        origin = [
-            *(_call_origin(call, place_of[id(call)]) if call else _origin(history.blocks, index)),
-            f", id {block.handle}]\n" if recalls else "]\n",
-        ]
+        if call is None:
+            origin = _origin(history.blocks, index)
+        else:
+            origin = ["\n\n[Its result"] if call is previous else [*_call_origin(call, place_of[id(call)])]
+        origin.append(f", id {block.handle}]\n" if recalls else "]\n")
+        previous = block
         body = list(with_gaps(text, _with_names(block, kept) if block.kind == Kind.CALL else kept))
         pieces += [*origin, *(one if isinstance(one, str) else (index, *one) for one in body)]
         tokens += sum(len(one) if isinstance(one, str) else one[2] - one[1] for one in origin) / 3

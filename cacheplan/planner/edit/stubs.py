@@ -82,11 +82,12 @@ def _label(view: PromptView, index: int) -> str:
     """What was there, and how to get it back."""
     history = view.prompt.history
     block, call = history.blocks[index], history.callers[index]
-    if view.prompt.head.offers_recall and block.text:
+    is_result = block.kind == Kind.RESULT
+    if view.prompt.head.offers_recall and is_result:
         rest = f"Whole text: {RECALL_TOOL} id {block.handle}."
     elif call and is_repeatable(call, history):
         rest = "Repeat the call to see all of it."
     else:
-        rest = "The rest is gone; repeat the call only if that is safe." if call else "Ask for it if you need it."
-    what = f"Result shortened from {block.tokens * view.scale:,.0f} tokens" if call else "Attachment removed"
+        rest = "The rest is gone; repeat the call only if that is safe." if is_result else "Ask if you need it."
+    what = f"Result shortened from {block.tokens * view.scale:,.0f} tokens" if is_result else "Attachment removed"
     return f"[{what} to save context. {rest}]\n"

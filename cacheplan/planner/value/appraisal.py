@@ -21,7 +21,7 @@ _EDIT_WEIGHT = 3
 """An edit that is aimed blind can spoil a file, while a name can often be guessed."""
 _APPRAISED_TOKENS, _APPRAISED_BLOCKS = 250_000, 3000
 """Anything older has next to no chance, and would only cost time."""
-_NEIGHBOURS = 6
+_NEIGHBOURS, _LONGEST_BRIDGE = 6, 60
 _LEAST_WORTH = 5e-6
 """Misses saved by a token. Under this, no price of a miss repays keeping it."""
 
@@ -78,6 +78,10 @@ class Appraisal:
     def _select(self, ranking: _Ranking, eligible: Array, budget: float) -> Selection:
         rows = ranking.best_first[eligible[ranking.best_first]]
         rows = np.sort(rows[np.cumsum(self._costs[rows] * ~self._essential[rows]) <= budget])
+        # A gap of one passage saves little, and makes the text around it hard to read and to edit.
+        before, after = rows[:-1], rows[1:]
+        is_bridged = (after - before == 2) & (self._old.blocks[before] == self._old.blocks[after])
+        rows = np.union1d(rows, before[is_bridged & (self._costs[after - 1] < _LONGEST_BRIDGE)] + 1)
         # What earlier edits removed is lost already, and a new one gains by bringing it back.
         misses = ranking.misses[eligible & ~self._gone].sum() - ranking.misses[rows].sum()
         by_block = np.bincount(self._old.blocks[rows], self._costs[rows], len(self._history.blocks))
