@@ -24,7 +24,7 @@ SUMMARY_FRAME_TOKENS = 80
 SUMMARY_TOKENS_PER_SECOND = 100
 _MIN_REMOVED_TOKENS = 2000
 PLACEHOLDER_TOKENS = 5
-_BUDGETS = (0.0, 3000.0, 6000.0, 10_000.0, 15_000.0, 22_000.0, 32_000.0, 48_000.0)
+_BUDGETS = (0.0, 3000.0, 6000.0, 10_000.0, 16_000.0, 26_000.0, 44_000.0)
 MOST_KEPT_SHARE = 0.3
 _APPRAISAL_WEIGHT = 0.3
 _WITH_ORIGINS = 1.2
@@ -100,7 +100,7 @@ class Candidates:
             edits.append(self.compress(floor, "native"))
         compacts = prompt.compacts and prompt.shares_prefix and self.summary_fee is None and not view.layout.cleared
         for cut in self._cuts():
-            for budget in _BUDGETS if self.appraisal else (inf,):
+            for budget in (_BUDGETS if cut == floor else _BUDGETS[:5:2]) if self.appraisal else (inf,):
                 if not view.layout.cleared:
                     edits.append(self.compress(cut, budget=budget))
                     if self.appraisal and view.layout.frontier > view.layout.cut:

@@ -14,7 +14,7 @@ from cacheplan.providers.blocks import Kind
 from cacheplan.providers.cache import Entry
 
 _PREPARATION_CALLS = 10
-_CALLS_BETWEEN_APPRAISALS = 4
+_CALLS_BETWEEN_APPRAISALS = 6
 
 
 def gather_inputs(call: CallInProgress, end: int, limit: float, hopeless: bool, ready: Layout | None) -> DecisionInput:

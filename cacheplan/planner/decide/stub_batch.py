@@ -1,6 +1,6 @@
 """What one batch of stubs could take from a range of the history, and what it takes for a budget."""
 
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -48,8 +48,9 @@ class StubBatch:
         self._results = [index for index in results if index not in spared]
         self._sent = np.array([self._sent_tokens(index) for index in self._results])
         self._least = np.array([history.stub_tokens(history.blocks[index].tokens) for index in self._results])
-        self._turns_sent = [sum(map(self._sent_tokens, turn)) for turn in self._turns]
-        self.blocks = np.array([*self._results, *(index for turn in self._turns for index in turn)], int)
+        large = [[index for index in turn if history.is_shortenable(index)] for turn in self._turns]
+        self._turns_sent = [sum(map(self._sent_tokens, indexes)) for indexes in large]
+        self.blocks = np.array([*self._results, *chain.from_iterable(large)], int)
 
     def taken(self, appraisal: Appraisal | None, budget: float) -> Taken:
         """Without an appraisal, no passage is kept for its value."""

@@ -7,7 +7,15 @@ from cacheplan.planner.protocols import RECALL_TOOL
 from cacheplan.planner.request.machine_text import is_command_output
 from cacheplan.planner.request.prompt import PromptView
 from cacheplan.planner.state.quotations import Position, Quotation, storable
-from cacheplan.planner.value.passages import GAP_TOKENS, Span, argument_spans, passages_of, quotable, with_gaps
+from cacheplan.planner.value.passages import (
+    GAP_TOKENS,
+    Span,
+    argument_spans,
+    passages_of,
+    quotable,
+    with_gaps,
+    with_headings,
+)
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.tokens import estimate_tokens
 
@@ -29,23 +37,24 @@ def excerpts_of(view: PromptView, spans: Mapping[int, Sequence[Span]]) -> tuple[
 
 
 def note_for(view: PromptView, turn: range, spans: Mapping[int, Sequence[Span]]) -> tuple[Quotation, float]:
-    """What stands for one turn: the `spans` in it, its calls' short arguments, and how its other blocks begin."""
-    blocks, kept = view.prompt.history.blocks, {}
+    """What stands for one turn: its small blocks whole, and of the others the `spans` and how a result begins."""
+    history, kept = view.prompt.history, {}
     for index in turn:
-        if blocks[index].kind == Kind.CALL:
-            kept[index] = spans.get(index, [])
-        elif blocks[index].kind != Kind.THINKING and (first := passages_of(blocks[index].text[:_OPENING_CHARS])):
-            is_whole = len(first) > 1 or len(blocks[index].text) <= _OPENING_CHARS
-            kept[index] = sorted({(0, len(first[0]) * is_whole), *spans.get(index, ())})
+        block = history.blocks[index]
+        if history.is_shortenable(index):
+            opening = passages_of(block.text[:_OPENING_CHARS])[:-1][:1] if block.kind == Kind.RESULT else []
+            kept[index] = [*((0, len(one)) for one in opening), *spans.get(index, ())]
+        elif block.kind != Kind.THINKING:
+            kept[index] = [(0, len(quotable(block)))]
     return _written(view, _TURN, kept)
 
 
-def _written(view: PromptView, preface: str, spans: Mapping[int, Sequence[Span]]) -> tuple[Quotation, float]:
+def _written(view: PromptView, preface: str, by_block: Mapping[int, Sequence[Span]]) -> tuple[Quotation, float]:
     history, recalls = view.prompt.history, view.prompt.head.offers_recall
-    place_of = {id(block): index for index, block in enumerate(history.blocks[: max(spans) + 1])}
+    place_of = {id(block): index for index, block in enumerate(history.blocks[: max(by_block) + 1])}
     pieces: list[str | Position] = [preface]
     tokens, previous = estimate_tokens(preface), None
-    for index, kept in spans.items():
+    for index, kept in by_block.items():
         block, call = history.blocks[index], history.callers[index]
         text, ratio = quotable(block), view.prompt.sizes.per_estimate(block)
         if call is None:
@@ -54,7 +63,8 @@ def _written(view: PromptView, preface: str, spans: Mapping[int, Sequence[Span]]
             origin = ["\n\n[Its result"] if call is previous else [*_call_origin(call, place_of[id(call)])]
         origin.append(f", id {block.handle}]\n" if recalls else "]\n")
         previous = block
-        body = list(with_gaps(text, _with_names(block, kept) if block.kind == Kind.CALL else kept))
+        spans = with_headings(text, kept)
+        body = list(with_gaps(text, _with_names(block, spans) if block.kind == Kind.CALL else spans))
         pieces += [*origin, *(one if isinstance(one, str) else (index, *one) for one in body)]
         tokens += sum(len(one) if isinstance(one, str) else one[2] - one[1] for one in origin) / 3
         tokens += sum(

@@ -11,7 +11,7 @@ from cacheplan.planner.request.history import STUB_LABEL_TOKENS
 from cacheplan.planner.request.prompt import PromptView
 from cacheplan.planner.state.quotations import Quotation, as_quotation
 from cacheplan.planner.value.essentials import is_repeatable
-from cacheplan.planner.value.passages import Span, excerpt
+from cacheplan.planner.value.passages import Span, excerpt, with_headings
 from cacheplan.providers.blocks import Block, Kind
 
 _QUESTION_CHARS, _QUESTION_BLOCKS = 2000, 6
@@ -33,7 +33,15 @@ def shorten(
         block, call = history.blocks[index], history.callers[index]
         asked = latest_question(history.blocks[max(index - _QUESTION_BLOCKS, 0) : index]) if mode == "old" else ""
         origin = (call.tool, call.text) if call else ("", "")
-        excerpts.append(Excerpt(block.text, budget / sizes.per_estimate(block), *origin, asked, keep.get(index, ())))
+        excerpts.append(
+            Excerpt(
+                block.text,
+                budget / sizes.per_estimate(block),
+                *origin,
+                asked,
+                with_headings(block.text, keep.get(index, ())),
+            )
+        )
     texts = (yield from run_compressor(CompressJob(mode, excerpts, question, must_fit), log)) if excerpts else ()
     stubs: dict[int, tuple[Quotation, float]] = {}
     for index, text in zip(budgets, texts, strict=True):
@@ -88,6 +96,6 @@ def _label(view: PromptView, index: int) -> str:
     elif call and is_repeatable(call, history):
         rest = "Repeat the call to see all of it."
     else:
-        rest = "The rest is gone; repeat the call only if that is safe." if is_result else "Ask if you need it."
+        rest = "To see all of it, repeat the call only if that is safe." if is_result else "Ask if you need it."
     what = f"Result shortened from {block.tokens * view.scale:,.0f} tokens" if is_result else "Attachment removed"
     return f"[{what} to save context. {rest}]\n"

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from typing import TypeAlias
 
 from cacheplan.planner.value.passages import quotable
@@ -21,8 +20,12 @@ _SHORTEST = 8
 def spelled_out(quotation: Quotation, blocks: Sequence[Block]) -> str:
     if isinstance(quotation, str):
         return quotation
-    text_of = cache(lambda index: quotable(blocks[index]))
-    return "".join([one if isinstance(one, str) else text_of(one[0])[one[1] : one[2]] for one in quotation])
+    pieces, index, text = [], -1, ""
+    for piece in quotation:
+        if not isinstance(piece, str) and piece[0] != index:
+            index, text = piece[0], quotable(blocks[piece[0]])
+        pieces.append(piece if isinstance(piece, str) else text[piece[1] : piece[2]])
+    return "".join(pieces)
 
 
 def as_quotation(text: str, sources: Mapping[int, Block]) -> Quotation:
