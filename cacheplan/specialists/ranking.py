@@ -47,6 +47,12 @@ def relevance(passages: Sequence[str], terms: Iterable[str]) -> list[float]:
     return scores
 
 
+def share_found(passages: Sequence[str], terms: Sequence[str]) -> float:
+    """The share of the terms that some passage holds."""
+    text = "\n".join(passages).lower()
+    return sum(term in text and bool(term_pattern(term).search(text)) for term in terms) / max(len(terms), 1)
+
+
 def term_pattern(term: str) -> re.Pattern[str]:
     """A pattern for a term. Words match inside longer names, but 17 does not match 170, nor `id` `width`."""
     if term.isdigit():

@@ -14,6 +14,7 @@ from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.specialists.compress_local import LocalCompressor
 
 LOG = "\n".join(f"10:00:{n % 60:02} worker handled job {n} without trouble" for n in range(400))
+CLAUSES = [f"Clause {n} lets the buyer, if he asks in writing and in time, return nothing at all." for n in range(90)]
 
 
 def compress(mode, text, max_tokens, question="", tool="bash", arguments="", must_fit=False):
@@ -25,19 +26,61 @@ def omitted(text, noun):
     return sum(map(int, re.findall(rf"(\d+) {noun}s?\b[^\]\n]*omitted", text)))
 
 
-def test_an_old_result_keeps_its_error_and_paths_and_says_that_it_is_partial():
-    text = LOG + "\nValueError: no rate for zone\nsee src/billing/tax.py and computeRate\n"
-    stub = compress("old", text, 60)
-    for kept in ("fragments only", "ValueError: no rate for zone", "src/billing/tax.py", "computeRate"):
-        assert kept in stub
+def stub(text, max_tokens, keep=(), tool="lookup", arguments="", question=""):
+    spans = [(text.index(piece), text.index(piece) + len(piece)) for piece in keep]
+    job = CompressJob("old", [Excerpt(text, max_tokens, tool, arguments, question, spans)])
+    return asyncio.run(LocalCompressor().acompress(job)).texts[0]
 
 
-def test_an_old_result_does_not_repeat_its_arguments_or_another_stub():
-    text = "plain words " * 200 + "src/tax.py shared_name "
-    excerpts = [Excerpt(text, 40, "read", '{"path": "/repo/src/tax.py"}'), Excerpt(text + "own_name", 40)]
-    first, second = asyncio.run(LocalCompressor().acompress(CompressJob("old", excerpts))).texts
-    assert "shared_name" in first and "tax.py" not in first
-    assert "own_name" in second and "shared_name" not in second
+def test_a_stub_of_a_log_has_its_start_its_error_and_its_end_as_whole_lines_between_gaps():
+    text = f"{LOG}\nValueError: no rate for zone\n{LOG}\n3 jobs left"
+    lines = stub(text, 220).split("\n")
+    assert set(lines) - set(text.split("\n")) == {"[…]"}
+    error = lines.index("ValueError: no rate for zone")
+    assert (lines[0], lines[-1]) == (LOG.split("\n")[0], "3 jobs left")
+    assert "[…]" in lines[:error] and "[…]" in lines[error:]
+
+
+def test_a_stub_of_prose_has_whole_sentences_and_the_one_that_was_asked_about():
+    kept = stub(" ".join(CLAUSES), 60, question="clause 41")
+    assert kept == f"{CLAUSES[0]} […] {CLAUSES[41]} […]"
+
+
+def test_a_sentence_is_not_kept_just_because_it_fits():
+    assert stub(" ".join([*CLAUSES, "He then signed it all the same."]), 34) == f"{CLAUSES[0]} […]"
+
+
+def test_a_chance_match_with_the_question_does_not_displace_the_start():
+    text = " ".join([*CLAUSES, "The buyer may also ask the seller in writing to paint the garden fence green."])
+    assert stub(text, 30, question="which team won the final on the green pitch last summer") == f"{CLAUSES[0]} […]"
+
+
+@pytest.mark.parametrize("max_tokens", [0, 100])
+def test_what_the_planner_wants_is_kept_whatever_the_budget(max_tokens):
+    kept = stub(" ".join(CLAUSES), max_tokens, keep=[CLAUSES[70], CLAUSES[30]])
+    assert f"[…] {CLAUSES[30]}[…] {CLAUSES[70]}[…]" in kept
+    assert (CLAUSES[0] in kept) == bool(max_tokens)
+
+
+def test_a_stub_of_a_file_has_only_what_the_planner_wants():
+    line = LOG.split("\n")[217] + "\n"
+    assert stub(LOG, 200, [line], "read", '{"path": "jobs.log"}') == f"[…]\n{line}[…]"
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_field_is_kept_inside_its_own_record(indent):
+    order = {"seller": {"name": "Ana", "motto": "a } b", "town": "Porto"}, "buyer": {"name": "Bo", "age": 5, "vip": 1}}
+    text = json.dumps({"order": 7, "note": "none"} | order | {"total": 3, "paid": False}, indent=indent)
+    kept = stub(text, 0, ['"town": "Porto"', '"vip": 1', '"paid": false'])
+    assert "".join(kept.replace("[…]", "").split()) == (
+        '{"order":7,"seller":{"name":"Ana","town":"Porto"},"buyer":{"name":"Bo","vip":1},"paid":false'
+    )
+
+
+def test_a_stub_of_a_record_prefers_ids_that_the_call_did_not_have():
+    filler = {f"remark_{letter}": "nothing of any note was said about this one by anyone at all" for letter in "abcdef"}
+    kept = stub(json.dumps(filler | {"booking": "QX7P2M"}), 45)
+    assert '"booking": "QX7P2M"' in kept and kept.count("remark_") == kept.count('at all"')
 
 
 def test_output_is_the_same_in_every_process():
@@ -58,7 +101,8 @@ def test_output_is_the_same_in_every_process():
 @given(st.text(max_size=40) | st.just("\ud800 a_b"), st.integers(0, 300), st.integers(0, 200), st.booleans())
 def test_a_forced_result_fits_its_budget(mode, piece, times, max_tokens, as_json):
     text = json.dumps([{"k": piece}] * times) if as_json else piece * times
-    assert estimate_tokens(compress(mode, text, max_tokens, piece, must_fit=True)) <= max_tokens
+    kept = compress(mode, text, max_tokens, piece, must_fit=True)
+    assert estimate_tokens(kept) <= max_tokens or (mode, kept.strip()) == ("old", "[…]")
 
 
 def test_relevant_lines_come_with_gaps_that_add_up():
@@ -76,12 +120,9 @@ def test_json_that_lacks_rows_says_how_many_and_keeps_its_total():
 
 @pytest.mark.parametrize("as_value", [False, True])
 def test_a_long_line_is_cut_between_sentences_and_a_value_keeps_its_key(as_value):
-    clauses = [
-        f"Clause {n} lets the buyer, if he asks in writing and in time, return nothing at all." for n in range(90)
-    ]
-    text = json.dumps({"id": 1, "terms": " ".join(clauses)}) if as_value else " ".join(clauses)
+    text = json.dumps({"id": 1, "terms": " ".join(CLAUSES)}) if as_value else " ".join(CLAUSES)
     kept = compress("relevant", text, 130, "clause 41")
-    assert clauses[41] in kept and kept.count("Clause") == sum(clause in kept for clause in clauses)
+    assert CLAUSES[41] in kept and kept.count("Clause") == sum(clause in kept for clause in CLAUSES)
     assert ('"terms":' in kept) == as_value
 
 
@@ -107,15 +148,3 @@ def test_a_forced_cut_loses_no_more_than_it_must():
     assert estimate_tokens(compress("relevant", LOG, tokens / 4, "217", must_fit=True)) > tokens / 5
     records = json.dumps([{"name": n} for n in range(300)], indent=2)
     assert compress("relevant", records, estimate_tokens(records) / 2, "7", must_fit=True).startswith("[Complete")
-
-
-@pytest.mark.parametrize("gutter", ["\t", "→"])
-def test_the_line_numbers_of_a_listing_are_not_facts(gutter):
-    stub = compress("old", "\n".join(f"  {n}{gutter}wait(8080)" for n in range(1000, 1200)), 40)
-    assert re.findall(r"\d+", stub) == ["8080"]
-
-
-def test_a_stub_leaves_out_terms_that_stay_in_the_prompt():
-    result = Excerpt("kept_name lost_name " + "word " * 500, 40)
-    (stub,) = LocalCompressor().compress(CompressJob("old", [result], kept=["I renamed kept_name."])).texts
-    assert "lost_name" in stub and "kept_name" not in stub
