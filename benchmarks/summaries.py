@@ -1,4 +1,4 @@
-"""What the local back ends keep of the facts that recorded agents went on to use.
+"""What the local summarizer keeps of the facts that recorded agents went on to use.
 
     python -m benchmarks.summaries TRACES...
 
@@ -6,31 +6,27 @@ Rankings are developed on half A of the conversations; half B checks them.
 """
 
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import PurePath
 
-from cacheplan.simulations.replay.retention import Fact, inherited_blocks, needed_facts
-from rich.console import Console
-from rich.table import Table
-
-from cacheplan.planner.protocols import CompressJob, Excerpt, SummaryJob
+from benchmarks.markdown import table
+from cacheplan.planner.protocols import SummaryJob
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.simulations.readers import read_traces
+from cacheplan.simulations.replay.misses import stands_whole
+from cacheplan.simulations.replay.needs import Fact, inherited_blocks, needs_of, readable
 from cacheplan.simulations.trace import Trace
-from cacheplan.specialists.compress_local import LocalCompressor
 from cacheplan.specialists.pieces import clip
 from cacheplan.specialists.summarize_local import LocalSummarizer
 
-RECENT_TOKENS = 20_000
-BATCH_TOKENS = 20_000
-STUB_SHARES = (0.06, 0.1)
-MIN_STUB_TOKENS = 40
 SCOPES = ("held only before the compaction", "held before it, perhaps also after")
 SUMMARIES = ("recorded", "ours, user's messages inside the size", "ours, user's messages beside it", "ours alone")
+LOOSE = "recorded, in any wording"
+"""A model puts a fact in a sentence of its own, which the strict measure counts as lost."""
+Totals = Counter[str | tuple[str, str]]
 
 
 def half(trace: Trace) -> str:
@@ -55,10 +51,10 @@ def our_summaries(blocks: list[Block], size: int) -> list[str]:
     return [f"{fitting}\n{summarize(size - estimate_tokens(fitting))}", f"{asked}\n{alone}", alone]
 
 
-def score_summaries(trace: Trace, needed: list[list[Fact]], totals: Counter) -> None:
+def score_summaries(trace: Trace, totals: Totals) -> None:
     """Each fact counts once a compaction, if a call uses it before the next compaction."""
-    cut, texts, counted = 0, [], set()
-    for call, facts, (inherited, history) in zip(trace.calls, needed, histories(trace), strict=True):
+    cut, texts, counted = 0, [], set[str]()
+    for call, needs, (inherited, history) in zip(trace.calls, needs_of(trace), histories(trace), strict=True):
         if call.compacted or inherited < cut:
             cut = 0
         if call.recorded_summary:
@@ -66,81 +62,39 @@ def score_summaries(trace: Trace, needed: list[list[Fact]], totals: Counter) -> 
             size = int(estimate_tokens(call.recorded_summary))
             texts = [call.recorded_summary, *our_summaries(history[:cut], size)]
             totals["compactions"] += 1
-        for fact in facts:
+        for fact, is_line in ((fact, need.is_edit) for need in needs for fact in need.facts):
             if fact.holders[0] < cut and fact.text not in counted:
                 counted.add(fact.text)
+                sources = [history[index] for index in fact.holders if index < cut]
+                kept = [
+                    name for name, text in zip(SUMMARIES, texts, strict=True) if keeps(text, fact, is_line, sources)
+                ]
+                kept += [LOOSE] * (fact.text in texts[0])
                 for scope in SCOPES[fact.holders[-1] >= cut :]:
-                    totals[scope] += 1
-                    totals.update(
-                        (scope, name) for name, text in zip(SUMMARIES, texts, strict=True) if fact.text in text
-                    )
+                    totals.update([scope, *((scope, name) for name in kept)])
 
 
-def score_stubs(trace: Trace, needed: list[list[Fact]], share: float, totals: Counter) -> None:
-    """Results older than the recent tokens are replaced in batches, by a blank or by a stub."""
-    cut, stubs = 0, {}
-    for facts, (inherited, history) in zip(needed, histories(trace), strict=True):
-        if inherited < cut:
-            cut, stubs = inherited, {index: stub for index, stub in stubs.items() if index < inherited}
-        unedited = sum(block.tokens for block in history[cut:])
-        if unedited > RECENT_TOKENS + BATCH_TOKENS:
-            start = cut
-            while (unedited := unedited - history[cut].tokens) > RECENT_TOKENS:
-                cut += 1
-            stubs |= make_stubs(history, range(start, cut), share, totals)
-        for fact in facts:
-            totals[share, "uses"] += 1
-            if fact.holders[-1] < cut and all(index in stubs for index in fact.holders):
-                totals[share, "blank"] += 1
-                totals[share, "stub"] += not any(fact.text in stub for stub in stubs.values())
+def keeps(summary: str, fact: Fact, is_line: bool, sources: list[Block]) -> bool:
+    """As a replay judges it: with its line, its sentence or its key."""
+    return fact.text in summary and (is_line or any(stands_whole(fact.text, readable(one), summary) for one in sources))
 
 
-def make_stubs(history: list[Block], batch: range, share: float, totals: Counter) -> dict[int, str]:
-    calls = {block.call_id: block for block in history if block.kind == Kind.CALL}
-    excerpts = {}
-    for index in batch:
-        block = history[index]
-        if block.kind == Kind.RESULT and (tokens := estimate_tokens(block.text)) > 2 * MIN_STUB_TOKENS:
-            call = calls.get(block.call_id)
-            source = (call.tool, call.text) if call else ()
-            excerpts[index] = Excerpt(block.text, max(share * tokens, MIN_STUB_TOKENS), *source)
-            totals[share, "tokens"] += tokens
-            totals[share, "bytes"] += len(block.text.encode(errors="replace"))
-    started = time.process_time()
-    texts = LocalCompressor().compress(CompressJob("old", list(excerpts.values()))).texts
-    totals[share, "seconds"] += time.process_time() - started
-    totals[share, "stub tokens"] += sum(map(estimate_tokens, texts))
-    return dict(zip(excerpts, texts, strict=True))
-
-
-def report(halves: dict[str, Counter]) -> None:
-    summaries = Table("half", "compactions", "facts", "used", *SUMMARIES, title="Facts kept by summaries of one size")
-    stubs = Table("half", "budget", "size", "uses", "blank misses", "stub misses", "ratio", "MB/s", title="Old results")
-    for name, totals in halves.items():
-        for scope in SCOPES:
-            kept = (totals[scope, summary] for summary in SUMMARIES)
-            summaries.add_row(name, *map(str, (totals["compactions"], scope, totals[scope], *kept)))
-        for share in STUB_SHARES:
-            if totals[share, "blank"]:
-                stubs.add_row(
-                    name,
-                    f"{share:.0%}",
-                    f"{totals[share, 'stub tokens'] / totals[share, 'tokens']:.1%}",
-                    *(str(totals[share, key]) for key in ("uses", "blank", "stub")),
-                    f"{totals[share, 'stub'] / totals[share, 'blank']:.2f}",
-                    f"{totals[share, 'bytes'] / totals[share, 'seconds'] / 1e6:.0f}",
-                )
-    Console(width=120).print(summaries, stubs)
+def report(halves: dict[str, Totals]) -> str:
+    columns = (LOOSE, *SUMMARIES)
+    rows = (
+        (name, str(totals["compactions"]), scope, str(totals[scope]), *(str(totals[scope, one]) for one in columns))
+        for name, totals in halves.items()
+        for scope in SCOPES
+    )
+    return table(("Half", "Compactions", "Facts", "Used", *columns), *rows)
 
 
 def main(paths: list[str]) -> None:
-    halves = {"A": Counter(), "B": Counter()}
+    halves: dict[str, Totals] = {"A": Counter(), "B": Counter()}
     for trace in read_traces(paths):
-        needed, totals = needed_facts(trace), halves[half(trace)]
-        score_summaries(trace, needed, totals)
-        for share in STUB_SHARES:
-            score_stubs(trace, needed, share, totals)
-    report({**halves, "both": halves["A"] + halves["B"]})
+        if any(call.recorded_summary for call in trace.calls):
+            score_summaries(trace, halves[half(trace)])
+    print(report({**halves, "both": halves["A"] + halves["B"]}))
 
 
 if __name__ == "__main__":

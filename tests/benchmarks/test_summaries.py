@@ -1,24 +1,23 @@
 from collections import Counter
 
-from cacheplan.simulations.replay.retention import needed_facts
+import pytest
 
-from benchmarks.summaries import SCOPES, SUMMARIES, score_stubs, score_summaries
+from benchmarks.summaries import LOOSE, SCOPES, SUMMARIES, score_summaries
 from cacheplan.providers.blocks import Kind, text_block
 from cacheplan.simulations.trace import LoggedCall, Trace
 
 
-def test_a_fact_from_a_removed_result_is_scored_for_each_text_that_replaces_it():
+@pytest.mark.parametrize(
+    ("recorded", "loose", "whole"), [("Nothing.", 0, 0), ("It saw tax_rate.", 1, 0), ("tax_rate = 0.2", 1, 1)]
+)
+def test_a_summary_keeps_a_fact_only_with_its_line(recorded, loose, whole):
     def call(result, command, **more):
         return LoggedCall(
             0, "m", [text_block(Kind.RESULT, result, 30_000)], [text_block(Kind.CALL, command, 1)], 1, **more
         )
 
-    compaction = {"compacted": True, "recorded_summary": "The agent looked around. " * 40}
-    trace = Trace(
-        "t", "test", [], [call("word\n" * 500 + "src/tax.py", "ls"), call("ok", "cat src/tax.py", **compaction)]
-    )
-    needed, totals = needed_facts(trace), Counter()
-    score_summaries(trace, needed, totals)
-    score_stubs(trace, needed, 0.1, totals)
-    assert [totals[SCOPES[0], name] for name in SUMMARIES] == [0, 1, 1, 1]
-    assert (totals[0.1, "blank"], totals[0.1, "stub"]) == (1, 0)
+    compaction = {"compacted": True, "recorded_summary": "The agent looked around. " * 40 + recorded}
+    calls = [call("word\n" * 500 + "tax_rate = 0.2", "ls"), call("ok", "grep tax_rate", **compaction)]
+    score_summaries(Trace("t", "test", [], calls), totals := Counter())
+    assert totals[SCOPES[0]] == 1
+    assert [totals[SCOPES[0], name] for name in (LOOSE, *SUMMARIES)] == [loose, whole, 1, 1, 1]
