@@ -47,7 +47,7 @@ def test_a_stub_of_prose_has_whole_sentences_and_the_one_that_was_asked_about():
 
 
 def test_a_sentence_is_not_kept_just_because_it_fits():
-    assert stub(" ".join([*CLAUSES, "He then signed it all the same."]), 34) == f"{CLAUSES[0]} […]"
+    assert stub(" ".join([CLAUSES[0], "And " + "so on and " * 90 + "forth.", "He signed."]), 60) == f"{CLAUSES[0]} […]"
 
 
 def test_a_chance_match_with_the_question_does_not_displace_the_start():
