@@ -56,13 +56,13 @@ class _ForkingBatch(ScheduleBatch):
 
 def hindsight(trace: Trace, scenario: Scenario) -> ReplayResult:
     """The best schedule, billed by the same replay as every policy."""
-    best = best_schedule(sizes_of(trace), scenario.for_rules)
+    best = best_schedule(sizes_of(trace), scenario)
     return next(replay([trace], scenario, partial(Scheduled, best.long, best.calls)))
 
 
 def best_schedule(uncut: TraceSizes, scenario: Scenario) -> Schedule:
     lifetimes = (False, True) if scenario.offers_long_lifetime(scenario.model_for(uncut.model)) else (False,)
-    return min(_best_with(uncut, scenario, long) for long in lifetimes)
+    return min(_best_with(uncut, scenario.for_rules, long) for long in lifetimes)
 
 
 def _best_with(uncut: TraceSizes, scenario: Scenario, long: bool) -> Schedule:

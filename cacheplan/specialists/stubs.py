@@ -1,12 +1,12 @@
 """Shortens an old tool result to whole passages: those that the planner wants, then those that say what it was."""
 
 import re
-from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from cacheplan.planner.protocols import Excerpt
 from cacheplan.planner.value.file_contents import shows_file_contents
-from cacheplan.planner.value.passages import GAP_TOKENS, KEY, Span, bounds_of, excerpt, passages_of
+from cacheplan.planner.value.passages import GAP_TOKENS, Span, bounds_of, excerpt, passages_of
+from cacheplan.planner.value.surroundings import Frames, frames_at, in_records, is_record
 from cacheplan.providers.tokens import estimate_tokens
 from cacheplan.specialists.failures import reports_error
 from cacheplan.specialists.ranking import question_terms, relevance, share_found
@@ -14,11 +14,6 @@ from cacheplan.specialists.ranking import question_terms, relevance, share_found
 _RANKED_PASSAGES = 400
 _PASSAGES_TRIED = 60
 _ENOUGH_TERMS = 0.5
-_DEEPEST = 8
-_JSON_START = re.compile(r'[\s\[]*+\{\s*+"')
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-_BRACKET = re.compile(rf"(?m)(?:^ ++)?(?:(?P<opens>(?:{KEY})?[{{\[]\n?)|(?P<closes>[}}\]],?[ \n]?)|{_STRING})")
-_FIRST_FIELD = re.compile(rf'\s*+{KEY}(?:"[^"\\\n]{{0,80}}"|[\w.+-]++),?[ \n]?')
 _IDENTIFIER = re.compile(r'"((?=[\w-]*?[A-Za-z])(?=[\w-]*?\d)[\w-]{4,40})"')
 
 
@@ -32,8 +27,8 @@ def stub(old: Excerpt) -> str:
         return excerpt(text, sorted(spans))
     passages = passages_of(text)
     bounds = bounds_of(passages)
-    is_json = not is_file and bool(_JSON_START.match(text))
-    frames = _frames(text, chain(bounds, *spans)) if is_json else {}
+    is_json = not is_file and is_record(text)
+    frames = frames_at(text, chain(bounds, *spans)) if is_json else {}
     written = _written(text, spans, frames)
     room = old.max_tokens - estimate_tokens(written)
     if room <= GAP_TOKENS:
@@ -69,30 +64,5 @@ def _best_first(passages: list[str], old: Excerpt, is_json: bool) -> list[tuple[
     return sorted(worths, key=worths.__getitem__, reverse=True)
 
 
-def _written(text: str, spans: list[Span], frames: dict[int, list[list[Span]]]) -> str:
-    """A field comes inside its own records, or it would be read as one of the record before the gap."""
-    last = max((end for _, end in spans), default=0)
-    around = (part for position in chain(*spans) for frame in frames.get(position, ()) for part in frame)
-    return excerpt(text, sorted({*spans, *(part for part in around if part[0] < last)}))
-
-
-def _frames(text: str, positions: Iterable[int]) -> dict[int, list[list[Span]]]:
-    """For each position in JSON, the records and lists around it: how each opens and how it closes."""
-    waiting, frames, around = sorted(set(positions), reverse=True), {}, list[list[Span]]()
-    for opens, span in _brackets(text):
-        while waiting and waiting[-1] <= span[0]:
-            frames[waiting.pop()] = around[-_DEEPEST:]
-        if opens:
-            around.append([span])
-        elif around:
-            around.pop().append(span)
-    return frames | dict.fromkeys(waiting, around[-_DEEPEST:])
-
-
-def _brackets(text: str) -> Iterator[tuple[bool, Span]]:
-    """One that opens comes with its key, and with the first field, which tends to say what the record is."""
-    for found in _BRACKET.finditer(text):
-        if found["opens"]:
-            yield True, (found.start(), (_FIRST_FIELD.match(text, found.end()) or found).end())
-        elif found["closes"]:
-            yield False, found.span()
+def _written(text: str, spans: list[Span], frames: Frames) -> str:
+    return excerpt(text, in_records(spans, frames))

@@ -1,6 +1,7 @@
 """Passages add up to their text, and a stored quotation gives back the very text that was written."""
 
 import json
+from itertools import pairwise
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -32,9 +33,10 @@ quick = settings(max_examples=150, derandomize=True, database=None, deadline=Non
 @quick
 @given(TEXTS)
 def test_passages_are_the_whole_text(text):
-    assert "".join(passages := passages_of(text)) == text and all(passages)
+    passages = passages_of(text)
+    assert "".join(passages) == text and all(passages)
     bounds = bounds_of(passages)
-    assert excerpt(text, zip(bounds, bounds[1:], strict=False)) == text
+    assert excerpt(text, pairwise(bounds)) == text
 
 
 @quick

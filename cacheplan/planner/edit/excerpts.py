@@ -14,8 +14,8 @@ from cacheplan.planner.value.passages import (
     passages_of,
     quotable,
     with_gaps,
-    with_headings,
 )
+from cacheplan.planner.value.surroundings import with_surroundings
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.tokens import estimate_tokens
 
@@ -63,7 +63,7 @@ def _written(view: PromptView, preface: str, by_block: Mapping[int, Sequence[Spa
             origin = ["\n\n[Its result"] if call is previous else [*_call_origin(call, place_of[id(call)])]
         origin.append(f", id {block.handle}]\n" if recalls else "]\n")
         previous = block
-        spans = with_headings(text, kept)
+        spans = with_surroundings(text, kept)
         body = list(with_gaps(text, _with_names(block, spans) if block.kind == Kind.CALL else spans))
         pieces += [*origin, *(one if isinstance(one, str) else (index, *one) for one in body)]
         tokens += sum(len(one) if isinstance(one, str) else one[2] - one[1] for one in origin) / 3

@@ -11,7 +11,8 @@ from cacheplan.planner.request.history import STUB_LABEL_TOKENS
 from cacheplan.planner.request.prompt import PromptView
 from cacheplan.planner.state.quotations import Quotation, as_quotation
 from cacheplan.planner.value.essentials import is_repeatable
-from cacheplan.planner.value.passages import Span, excerpt, with_headings
+from cacheplan.planner.value.passages import Span, excerpt
+from cacheplan.planner.value.surroundings import with_surroundings
 from cacheplan.providers.blocks import Block, Kind
 
 _QUESTION_CHARS, _QUESTION_BLOCKS = 2000, 6
@@ -26,7 +27,7 @@ def shorten(
     must_fit: bool = False,
     keep: Mapping[int, Sequence[Span]] = {},
 ) -> Routine[dict[int, tuple[Quotation, float]]]:
-    """By block, a labelled replacement of about its budget in tokens, and what that saves. It has the spans to `keep`."""
+    """By block, a labelled replacement of about its budget in tokens, with the spans to `keep`, and what it saves."""
     history, sizes = view.prompt.history, view.prompt.sizes
     excerpts = []
     for index, budget in budgets.items():
@@ -39,7 +40,7 @@ def shorten(
                 budget / sizes.per_estimate(block),
                 *origin,
                 asked,
-                with_headings(block.text, keep.get(index, ())),
+                with_surroundings(block.text, keep.get(index, ())),
             )
         )
     texts = (yield from run_compressor(CompressJob(mode, excerpts, question, must_fit), log)) if excerpts else ()

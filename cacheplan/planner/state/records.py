@@ -45,7 +45,7 @@ class Layout:
     stubs: dict[int, tuple[Quotation, float]] = field(default_factory=dict)
     """By block: the text that replaces it, and the tokens saved."""
     turn_notes: dict[int, tuple[int, Quotation]] = field(default_factory=dict)
-    """By the start of a turn that is left out: its end, and the note that stands for it. Its blocks have empty stubs."""
+    """By the start of a turn that is left out: its end, and the note in its place. Its blocks have empty stubs."""
     thinking_to: int = 0
     """Thinking before this position is left out, on a model that does not bind it."""
     cleared: int = 0

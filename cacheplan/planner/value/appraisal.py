@@ -122,7 +122,7 @@ def old_passages(history: History, floor: int, scale: float, sizes: SizeEstimate
 
 
 def _spread(chances: Array, old: OldPassages) -> Array:
-    """Over each passage's neighbours: an edit needs all of its lines, so a range is worth more than scattered pieces."""
+    """Over each passage's neighbours: an edit needs all its lines, so a range is worth more than scattered pieces."""
     at = np.arange(len(chances))
     low = np.maximum(at - _NEIGHBOURS, np.searchsorted(old.blocks, old.blocks))
     high = np.minimum(at + _NEIGHBOURS + 1, np.searchsorted(old.blocks, old.blocks, "right"))

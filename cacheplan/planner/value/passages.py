@@ -1,10 +1,8 @@
 """Splits text into passages that can be read alone: whole lines, sentences, records, or keys with their values."""
 
 import re
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
-from math import inf
 from typing import TypeAlias
 
 import orjson
@@ -37,10 +35,6 @@ _PASSAGE = re.compile(
         )
     ),
     re.DOTALL | re.MULTILINE,
-)
-_HEADINGS = (
-    re.compile(r"(?m)^(?:\*\*\* \w+ File: |diff --git |==> |=== |--- [^ab/]).{1,200}\n"),
-    re.compile(r"(?m)^(?:#{1,6} |\+?(?:(?:pub|export|async) )*(?:func|def|class|fn|function|type|impl) ).{1,200}\n"),
 )
 
 
@@ -79,15 +73,6 @@ def arguments_of(call: Block) -> Iterator[tuple[str, str]]:
             pending.extend(reversed(value.items() if isinstance(value, dict) else [(key, item) for item in value]))
         else:
             yield key, value if isinstance(value, str) else orjson.dumps(value).decode()
-
-
-def with_headings(text: str, spans: Sequence[Span]) -> list[Span]:
-    """The spans in order, and before each the lines that say which file and which section or definition it is in."""
-    found = set(spans)
-    for pattern in _HEADINGS if spans else ():
-        headings = [heading.span() for heading in pattern.finditer(text, 0, max(spans)[1])]
-        found.update(headings[at - 1] for start, _ in spans if (at := bisect_right(headings, (start, inf))))
-    return sorted(found)
 
 
 def with_gaps(text: str, spans: Iterable[Span]) -> Iterator[str | Span]:

@@ -48,7 +48,7 @@ def test_a_value_is_a_need_when_a_record_gave_it_under_a_key():
 
 
 LINES = ["total = price * count + shipping", "return round(total, ndigits=2)"]
-PATCH = f"*** Begin Patch\n*** Update File: a\n@@\n {LINES[0]}\n-{LINES[1]}\n+return total, with nothing else\n*** End Patch"
+PATCH = f"*** Begin Patch\n*** Update File: a\n@@\n {LINES[0]}\n-{LINES[1]}\n+return the sum\n*** End Patch"
 
 
 @pytest.mark.parametrize("prefix", ["", "    12→", "12\t", "src/a.py:12:", "+"])
