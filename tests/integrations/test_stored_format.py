@@ -48,6 +48,6 @@ if __name__ == "__main__":
     agent.run(1)
     layout = rig.last.decision.view.layout
     assert layout.excerpts and layout.turn_notes and any(text for text, _ in layout.stubs.values())
-    values = {key: store.get(tenant, [key])[0].decode() for tenant, key in list(store._entries)}
+    values = {key: store.get(tenant, [key])[0].decode() for tenant, key in list(store._entries) if "job" not in key}
     saved = {"request": to_plain(agent.request()), "last_sent": rig.sent["messages"], "store": values}
     FIXTURES[2].write_text(json.dumps(saved, indent=1) + "\n")
