@@ -27,7 +27,10 @@ class Settings(BaseModel):
     """How much of an old tool result its stub keeps at least, if the passages that are worth keeping come to less."""
     pinned_tools: frozenset[str] = frozenset({"Skill", "skill", "load_skill", "activate_skill"})
     """Their results are instructions, and stay verbatim."""
-    repeatable_tools: re.Pattern[str] = re.compile(r"(?i)^(read|view|grep|glob|ls$|list|find|search|recall)")
+    repeatable_tools: re.Pattern[str] = re.compile(
+        r"^(?i:read|view|grep|glob|ls|list|find|search|recall)(?:files?|dir)?(?![a-z])"
+        r"(?!.*(?:[_-]and[_-]|And[A-Z]|(?i:replace|delete|remove|send|write|create|sale)))"
+    )
     """Names of tools that can safely be called again."""
 
     loss: Literal["none", "standard", "harsh"] | tuple[Annotated[float, Field(ge=0, le=1)], NonNegativeFloat] = (

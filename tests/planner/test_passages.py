@@ -1,6 +1,7 @@
 """Passages add up to their text, and a stored quotation gives back the very text that was written."""
 
 import json
+import textwrap
 from itertools import pairwise
 
 from hypothesis import given, settings
@@ -57,6 +58,16 @@ def test_a_calls_arguments_are_quoted_by_name_without_escapes():
     text = quotable(call)
     assert [text[start:end] for start, _, end in argument_spans(call)] == [
         "path: a.py\n",
-        "new:\nx\ny\n",
-        "all: true\n",
+        "edits.new:\nx\ny\n",
+        "edits.all: true\n",
     ]
+
+
+def test_wrapped_prose_and_ordinal_numbers_are_not_cut_in_mid_sentence():
+    sentences = [
+        f"The tenant may end lease {n} at any time and recover the deposit, unless rent is outstanding."
+        for n in range(9)
+    ]
+    for text in (textwrap.fill(" ".join(sentences), 72), "Der Mieter zahlt am 3. Januar ca. 500 Euro an ihn. " * 9):
+        passages = passages_of(text)
+        assert len(passages) > 2 and all(one.rstrip().endswith(("outstanding.", "ihn.")) for one in passages)

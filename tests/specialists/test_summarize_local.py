@@ -108,7 +108,8 @@ def test_todos_follow_later_changes_and_ignore_other_lists_with_a_status():
         *called("save", {"orders": [{"sku": "A1", "status": "pending"}]}),
     ]
     assert summarize(calls).endswith("open then):\n- [pending] Ship it")
-    assert "Next steps" not in summarize([*calls, *called("TodoWrite", {"todos": []})])
+    listed = called("TodoWrite", {"todos": [{"content": "Ship it", "status": "pending"}]})
+    assert "Next steps" not in summarize([*listed, *called("TodoWrite", {"todos": []})])
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from cacheplan.providers.blocks import Kind
 
 _MOST_KEPT = 0.8
 """What would keep more than this share of itself stays whole."""
-_TURN_NOTE_TOKENS = 90
+_TURN_NOTE_TOKENS = 110
 
 
 class Taken(NamedTuple):

@@ -22,6 +22,7 @@ _QUESTION_TOOL = re.compile(
     r"(?i)(?<![a-z])(?:ask|request|get|prompt)[_-]?(?:for[_-]?|the[_-]?)?"
     r"(?:user(?:[_-]?(?:question|input|choice|approval|confirmation)s?)?|human\w*|follow[_-]?up\w*|clarif\w*)$"
     r"(?<!get_user)(?<!getuser)(?<!get-user)|^(?:ask|ask_?questions?|questions?|clarify|human)$"
+    r"|(?<![a-z])(?:ask|request|human|user)[_-]?(?:for[_-]?)?(?:approval|confirmation|input|feedback|review)$"
 )
 _USER, _RESULT, _THINKING, _CALL = Kind.USER, Kind.RESULT, Kind.THINKING, Kind.CALL
 

@@ -2,42 +2,46 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import TypeAlias
 
 from cacheplan.planner.value.passages import quotable
-from cacheplan.providers.blocks import Block
+from cacheplan.providers.blocks import Block, Kind
 
 Position: TypeAlias = tuple[int, int, int]
-"""A block's index, and where a piece of its quotable text starts and ends."""
+"""A block's index, and where a piece of its quotable text starts and ends. With `~index`, of a call's raw JSON."""
 Quotation: TypeAlias = str | tuple[str | Position, ...]
 """Our own words or a specialist's, between pieces of the history."""
 
-_LINE = re.compile(r"[^\n]*?(?= ?\[…)| ?\[…[^\]\n]*\]\s?|[^\n]+\n?|\n")
-_WORD = re.compile(r"([^\s\"'`,;()\[\]{}|]{8,})")
-_SHORTEST = 8
+_PIECE = re.compile(r"(\n| ?\[…[^\]\n]*\]| ?… ?| [>|] )")  # what separates quotations in stubs and summaries
+_WORD = re.compile(r"""([^\s"'`,;()\[\]{}|]{4,})""")
+_BEFORE_A_VALUE = re.compile(r"""[:=] ?["'`]?$|["'`]$""")
+_SHORTEST, _LONGEST_PLAIN_WORD, _LEADING_WORDS = 8, 13, 4
 
 
 def spelled_out(quotation: Quotation, blocks: Sequence[Block]) -> str:
     if isinstance(quotation, str):
         return quotation
-    pieces, index, text = [], -1, ""
+    pieces, index, text = [], None, ""
     for piece in quotation:
         if not isinstance(piece, str) and piece[0] != index:
-            index, text = piece[0], quotable(blocks[piece[0]])
+            index = piece[0]
+            text = quotable(blocks[index]) if index >= 0 else blocks[~index].text
         pieces.append(piece if isinstance(piece, str) else text[piece[1] : piece[2]])
     return "".join(pieces)
 
 
 def as_quotation(text: str, sources: Mapping[int, Block]) -> Quotation:
-    """`text`, with each line that one of these blocks has as a position. In other lines, each such long word."""
+    """`text`, with each line that one of these blocks has as a position. In other lines, each word like a key."""
     texts = {index: quotable(block) for index, block in sources.items()}
+    texts |= {~index: block.text for index, block in sources.items() if block.kind == Kind.CALL}
     pieces: list[str | Position] = []
-    for line in filter(None, _LINE.findall(text)):
+    for part in filter(None, _PIECE.split(text)):
         last = pieces[-1] if pieces else ""
-        if not isinstance(last, str) and texts[last[0]].startswith(line, last[2]):
-            pieces[-1] = last[0], last[1], last[2] + len(line)
+        if not isinstance(last, str) and texts[last[0]].startswith(part, last[2]):
+            pieces[-1] = last[0], last[1], last[2] + len(part)
             continue
-        for piece in _located(line, texts):
+        for piece in [part] if _PIECE.fullmatch(part) else _located(part, texts):
             if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
                 pieces[-1] += piece
             elif piece:
@@ -46,15 +50,20 @@ def as_quotation(text: str, sources: Mapping[int, Block]) -> Quotation:
 
 
 def _located(line: str, texts: Mapping[int, str]) -> Iterator[str | Position]:
-    if whole := _find(line, texts):
-        yield whole
-        return
-    for number, piece in enumerate(_WORD.split(line)):
-        yield (number % 2 and not piece.isalpha() and _find(piece, texts)) or piece
+    """A summary puts a mark and a name before what it quotes."""
+    for start in [0, *(space.end() for space in islice(re.finditer(" ", line), _LEADING_WORDS))]:
+        if (len(line) - start >= _SHORTEST or not start) and (found := _find(line[start:], texts)):
+            yield from (line[:start], found)
+            return
+    pieces = _WORD.split(line)
+    for before, word in zip(pieces[::2], pieces[1::2], strict=False):
+        is_plain = word.isalpha() and len(word) <= _LONGEST_PLAIN_WORD and not _BEFORE_A_VALUE.search(before)
+        yield from (before, (not is_plain and _find(word, texts)) or word)
+    yield pieces[-1]
 
 
 def _find(piece: str, texts: Mapping[int, str]) -> Position | None:
-    for index, text in texts.items() if len(piece) >= _SHORTEST or len(texts) == 1 < len(piece) else ():
+    for index, text in texts.items():
         if (start := text.find(piece)) >= 0:
             return index, start, start + len(piece)
     return None

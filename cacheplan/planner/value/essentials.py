@@ -10,21 +10,13 @@ from collections.abc import Iterator
 from cacheplan.planner.request.history import History
 from cacheplan.planner.state.quotations import Position
 from cacheplan.planner.value.file_contents import shows_file_contents
-from cacheplan.planner.value.passages import Span, arguments_of, quotable
+from cacheplan.planner.value.flags import flags_in
+from cacheplan.planner.value.passages import arguments_of, quotable
 from cacheplan.planner.value.todos import open_todos
 from cacheplan.providers.blocks import Block, Kind
 
 _INSTRUCTIONS_FILE = re.compile(r"\b(?:AGENTS|CLAUDE|GEMINI|SKILL|CONVENTIONS|copilot-instructions)\.md\b|\.\w+rules\b")
 _USER_SPEAKS = re.compile(r"ser (?:said|sent the following|has answered|provided the following)[^<]{0,4000}")
-_FLAG = re.compile(
-    r"""(?ix) ["'\w] ["']? \ ? [:=] \ ? (?:true|false|"?yes|"?no) \b
-    | (?:status|state|outcome|flags?|notes?|alerts?|notice) ["']? \ ? [:=]
-    | \b (?:warn(?:ing)?s?|caution|do\ not|don't|must\ not|never) \b
-    | \b (?:error|failed|denied|rejected) ["']? : | (?-i: \b (?:ERROR|FAILED|DENIED|REJECTED|PENDING) \b )"""
-)
-# A command prints code and logs, where such words are everywhere, so only a line that starts with one counts.
-_COMMAND_FLAG = re.compile(r"(?im)^\W{0,4}(?:warning|error|fatal|caution|(?:process )?exit(?:ed with)? code:? [1-9]).*")
-_RECORD_CHARS = 2000
 _COMMAND_KEYS = ("command", "commands", "cmd", "script", "chars")
 
 
@@ -41,18 +33,9 @@ def essentials(history: History, end: int, recalls: bool) -> Iterator[Position]:
             yield index, 0, len(block.text)
         yield from ((index, *found.span()) for found in _USER_SPEAKS.finditer(block.text))
         if not (recalls or is_repeatable(call, history)):
-            yield from ((index, *span) for span in _flags(block.text, call, is_latest))
-
-
-def _flags(result: str, call: Block, is_latest: bool) -> Iterator[Span]:
-    """Each with the start of its record and of the result, which say what it is about."""
-    if any(key in _COMMAND_KEYS for key, _ in arguments_of(call)):
-        # A command that was run again has a newer outcome.
-        yield from (found.span() for found in _COMMAND_FLAG.finditer(result) if is_latest)
-        return
-    for found in _FLAG.finditer(result):
-        record = result.rfind("{", max(found.start() - _RECORD_CHARS, 0), found.start())
-        yield from ((0, 1), (found.start(), found.end() + 1), *[(record, record + 8)] * (record >= 0))
+            is_command = any(key.rpartition(".")[2] in _COMMAND_KEYS for key, _ in arguments_of(call))
+            if is_latest or not is_command:  # a command that was run again has a newer outcome
+                yield from ((index, *span) for span in flags_in(block.text, is_command))
 
 
 def is_repeatable(call: Block, history: History) -> bool:
@@ -69,4 +52,5 @@ def _reads_instructions(call: Block) -> bool:
 
 
 def _latest_by_call(history: History) -> dict[tuple[str, str], int]:
-    return {(call.tool, call.text): index for index, call in enumerate(history.callers) if call}
+    """A result that only says "unchanged" stands for the one that it points at."""
+    return {(call.tool, call.text): history.referents.get(at, at) for at, call in enumerate(history.callers) if call}

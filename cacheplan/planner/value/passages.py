@@ -17,30 +17,34 @@ KEY = r'"[^"\\\n]{1,80}": ?'
 RECORD_END = re.compile(r'[}\]], ?(?=[{\[]+")')
 FIELD_END = re.compile(rf", ?(?={KEY})")
 ESCAPED_LINE_END = re.compile(r"\\n(?<!\\\\n)")
-# Not after an initial, "e.g.", a common abbreviation or the number of a list's item.
+# Not after an initial, "e.g.", a common abbreviation or an ordinal number.
 SENTENCE_END = re.compile(
-    r"[.!?](?<!\b[A-Za-z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs|cf)\.)(?<!\b(?:Mrs|etc|Inc|Ltd|Sec|Art)\.)"
-    r"(?<!^\d\.)(?<!^\d\d\.)[\"')*”]* +|[。\uff01\uff1f।]",
+    r"[.!?](?<!\b[A-Za-z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|Nr|vs|cf|ca)\.)(?<!\b(?:Mrs|etc|bzw|Inc|Ltd|Sec|Art)\.)"
+    r"(?<!\b\d\.)(?<!\b\d\d\.)[\"')*”]* ++(?![a-z])|[。\uff01\uff1f।]",
     re.MULTILINE,
 )
-_PASSAGE = re.compile(
-    "|".join(
-        (
-            r".{60,240}?\n[^\n\w]*+\d*+[^\n\w]*+\n",  # lines, up to one that is blank or closes a bracket
-            r".{130,240}?\n|.{0,130}\n|.{1,130}\Z",
-            rf"[^\n]{{60,600}}?{RECORD_END.pattern}",  # the others divide a long line
-            rf"[^\n]{{60,2400}}?{FIELD_END.pattern}",
-            rf"[^\n]{{30,}}?(?:{SENTENCE_END.pattern}|{ESCAPED_LINE_END.pattern})",
-            r"[^\n]+\n?",
-        )
-    ),
-    re.DOTALL | re.MULTILINE,
+_LINE_END = r"\n(?!(?<=[a-z,;]\n)[a-z]+[,.;]?(?: \w|\Z))"  # not where prose is wrapped
+_OF_LINES = (
+    r".{60,240}?\n[^\n\w]*+\d*+[^\n\w]*+\n",  # up to a line that is blank or closes a bracket
+    rf".{{130,240}}?{_LINE_END}|.{{0,130}}{_LINE_END}|.{{1,130}}\Z",
+)
+_OF_RECORDS = (  # in JSON, also inside a string, or in Python's spelling
+    rf"[^\n]{{60,600}}?(?:{RECORD_END.pattern}|\}}, (?=\{{'))",
+    rf"[^\n]{{60,2400}}?(?:{FIELD_END.pattern}|, ?(?='\w{{1,80}}': |\\\x22\w{{1,80}}\\\x22:))",
+)
+_OF_SENTENCES = (
+    rf"(?:[^\n]|(?!{_LINE_END})\n){{30,1500}}?(?:{SENTENCE_END.pattern}|{ESCAPED_LINE_END.pattern}|{_LINE_END})",
+    r"[^\n]*\n|[^\n]+",
+)
+_PROSE, _RECORDS = (
+    re.compile("|".join((*_OF_LINES, *inside, *_OF_SENTENCES)), re.DOTALL | re.MULTILINE)
+    for inside in ((), _OF_RECORDS)
 )
 
 
 def passages_of(text: str) -> list[str]:
     """Together they are the whole text."""
-    return _PASSAGE.findall(text)
+    return (_RECORDS if '":' in text or "': " in text else _PROSE).findall(text)
 
 
 def bounds_of(passages: Iterable[str]) -> list[int]:
@@ -62,17 +66,19 @@ def argument_spans(call: Block) -> Iterator[tuple[int, int, int]]:
 
 
 def arguments_of(call: Block) -> Iterator[tuple[str, str]]:
-    """Each value, with the nearest name above it."""
+    """Each value, with the names above it."""
     try:
-        pending = [("input", orjson.loads(call.text))]
+        pending = [("", orjson.loads(call.text))]
     except orjson.JSONDecodeError:  # Free-form tools take plain text.
-        pending = [("input", call.text)]
+        pending = [("", call.text)]
     while pending:
         key, value = pending.pop()
-        if isinstance(value, dict | list):
-            pending.extend(reversed(value.items() if isinstance(value, dict) else [(key, item) for item in value]))
+        if value and isinstance(value, dict):
+            pending += reversed([(f"{key}.{name}" if key else name, item) for name, item in value.items()])
+        elif value and isinstance(value, list):
+            pending += ((key, item) for item in reversed(value))
         else:
-            yield key, value if isinstance(value, str) else orjson.dumps(value).decode()
+            yield key or "input", value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
 def with_gaps(text: str, spans: Iterable[Span]) -> Iterator[str | Span]:

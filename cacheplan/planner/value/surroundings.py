@@ -2,21 +2,37 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from math import inf
 from typing import TypeAlias
 
 from cacheplan.planner.value.passages import KEY, Span
 
-Frames: TypeAlias = dict[int, list[list[Span]]]
-"""By position in JSON, the records and lists around it: how each opens and how it closes."""
+
+@dataclass(slots=True)
+class Frame:
+    """A record or a list: its key and first field, the first field that names it, and its closing bracket."""
+
+    opening: Span
+    name: Span | None = None
+    closing: Span | None = None
+
+
+Frames: TypeAlias = dict[int, list[Frame]]
+"""By position in JSON, the records and lists around it."""
 
 _DEEPEST = 8
-_JSON_START = re.compile(r'[\s\[]*+\{\s*+"')
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-_BRACKET = re.compile(rf"(?m)(?:^ ++)?(?:(?P<opens>(?:{KEY})?[{{\[]\n?)|(?P<closes>[}}\]],?[ \n]?)|{_STRING})")
-_FIRST_FIELD = re.compile(rf'\s*+{KEY}(?:"[^"\\\n]{{0,80}}"|[\w.+-]++),?[ \n]?')
+_JSON_START = re.compile(r"""[\s\[]*+\{\s*+["']""")
+_STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
+_KEY = rf"(?:{KEY}|'\w{{1,80}}': )"  # Python's spelling too
+_SHORT_VALUE = r"""(?:"[^"\\\n]{0,80}"|'[^'\\\n]{0,80}'|[\w.+-]++),?[ \n]?"""
+_ID_FIELD = rf"""["'](?:\w*_id|\w*Id|id|ID|name|number)["']: ?{_SHORT_VALUE}"""
+_BRACKET = re.compile(
+    rf"(?m)(?:^ ++)?(?:(?P<opens>{_KEY}?[{{\[]\n?)|(?P<closes>[}}\]],?[ \n]?)|(?P<names>{_ID_FIELD})|{_STRING})"
+)
+_FIRST_FIELD = re.compile(rf"\s*+{_KEY}{_SHORT_VALUE}")
 _HEADINGS = (
     re.compile(r"(?m)^(?:\*\*\* \w+ File: |diff --git |==> |=== |--- [^ab/]).{1,200}\n"),
     re.compile(r"(?m)^(?:#{1,6} |\+?(?:(?:pub|export|async) )*(?:func|def|class|fn|function|type|impl) ).{1,200}\n"),
@@ -41,27 +57,21 @@ def is_record(text: str) -> bool:
 
 def in_records(spans: Sequence[Span], frames: Frames) -> list[Span]:
     """A field comes inside its own records, or it would be read as one of the record before the gap."""
-    last = max((end for _, end in spans), default=0)
-    around = (part for position in chain(*spans) for frame in frames.get(position, ()) for part in frame)
-    return sorted({*spans, *(part for part in around if part[0] < last)})
+    around = [frame for position in chain(*spans) for frame in frames.get(position, ())]
+    kept = {*spans, *(part for frame in around for part in (frame.opening, frame.name) if part)}
+    last = max((end for _, end in kept), default=0)
+    return sorted(kept | {frame.closing for frame in around if frame.closing and frame.closing[0] < last})
 
 
 def frames_at(text: str, positions: Iterable[int]) -> Frames:
-    waiting, frames, around = sorted(set(positions), reverse=True), {}, list[list[Span]]()
-    for opens, span in _brackets(text):
-        while waiting and waiting[-1] <= span[0]:
-            frames[waiting.pop()] = around[-_DEEPEST:]
-        if opens:
-            around.append([span])
-        elif around:
-            around.pop().append(span)
-    return frames | dict.fromkeys(waiting, around[-_DEEPEST:])
-
-
-def _brackets(text: str) -> Iterator[tuple[bool, Span]]:
-    """One that opens comes with its key, and with the first field, which tends to say what the record is."""
+    waiting, frames, around = sorted(set(positions), reverse=True), {}, list[Frame]()
     for found in _BRACKET.finditer(text):
+        while waiting and waiting[-1] <= found.start():
+            frames[waiting.pop()] = around[-_DEEPEST:]
         if found["opens"]:
-            yield True, (found.start(), (_FIRST_FIELD.match(text, found.end()) or found).end())
-        elif found["closes"]:
-            yield False, found.span()
+            around.append(Frame((found.start(), (_FIRST_FIELD.match(text, found.end()) or found).end())))
+        elif around and found["names"]:
+            around[-1].name = around[-1].name or found.span()
+        elif around and found["closes"]:
+            around.pop().closing = found.span()
+    return frames | dict.fromkeys(waiting, around[-_DEEPEST:])

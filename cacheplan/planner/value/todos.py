@@ -30,27 +30,31 @@ class Todo(NamedTuple):
 
 
 def open_todos(blocks: Sequence[Block]) -> list[Todo]:
-    """The unfinished items of the latest list, whether it is written whole or an item a call."""
-    items: dict[object, Todo] = {}
+    """The unfinished items of each tool's latest list, whether it is written whole or an item a call."""
+    lists: dict[str, dict[object, Todo]] = {}
+    one_by_one = lists.setdefault("", {})
     added: dict[str, Todo] = {}
     for index, block in enumerate(blocks):
         if block.kind == Kind.RESULT and block.call_id in added:
             named = _NEW_ID.search(block.text)
             new = added.pop(block.call_id)
-            items[named[1] if named else block.call_id] = new._replace(places=(*new.places, index))
+            one_by_one[named[1] if named else block.call_id] = new._replace(places=(*new.places, index))
         if block.kind != Kind.CALL or not (arguments := _arguments(block)):
             continue
         if (whole := next(_lists(arguments, block.tool), None)) is not None:
-            items = items if arguments.get("merge") is True else {}
+            items = lists[block.tool] = lists.get(block.tool, {}) if arguments.get("merge") is True else {}
             for item in whole:
                 key = item.id or object()
                 worded = item._replace(places=(index,)) if item.wording else items.get(key, item)
                 items[key] = worded._replace(status=item.status)
         elif _ADDS_ONE.match(block.tool):
             added[block.call_id] = Todo("pending", _item(arguments).wording, places=(index,))
-        elif _ABOUT_TASKS.search(block.tool) and (change := _item(arguments)).status and change.id in items:
-            items[change.id] = items[change.id]._replace(status=change.status)
-    return [item for item in items.values() if item.wording and not _CLOSED.fullmatch(item.status)]
+        elif _ABOUT_TASKS.search(block.tool) and (change := _item(arguments)).status:
+            for items in lists.values():
+                if change.id in items:
+                    items[change.id] = items[change.id]._replace(status=change.status)
+    todos = (item for items in lists.values() for item in items.values())
+    return [item for item in todos if item.wording and not _CLOSED.fullmatch(item.status)]
 
 
 def _arguments(call: Block) -> dict[str, Any]:
