@@ -23,7 +23,7 @@ from cacheplan.simulations.tune.validation import FOLDS, Estimate, best_by_fold,
 MODELS = ("claude-sonnet-4-6", "claude-opus-5-6", "gpt-5.5", "gpt-6.2-sol")
 PLANNER, FRESH_PLANNER, CACHE_ONLY = Run("planner"), Run("planner", learn=False), Run("cache-only")
 HINDSIGHT = Run("hindsight")
-MISS_PRICES = (0.0, 0.5, 1.0, Settings().miss_price, 4.0, 8.0)
+MISS_PRICES = (0.0, 0.5, 1.0, 1.5, 2.0, 4.0)
 EXTRA_CALLS = (0.1, 0.3, 0.5, 1.3)
 NEAR_THE_BEST = 1.012
 RULES = ("cache-only", *PEERS, "two-thresholds")
@@ -41,7 +41,7 @@ def frontier(run: Runner, model: str) -> Rows:
 
 
 def _points(run: Runner, model: str) -> dict[str, Array]:
-    prices = MISS_PRICES if model == MODELS[0] else ()
+    prices = MISS_PRICES if model == MODELS[0] else (2.0,)
     runs = {f"planner, `miss_price` {one:g}": Run("planner", own=(("miss_price", one),)) for one in prices}
     runs[f"planner, `miss_price` {Settings().miss_price:g}"] = PLANNER
     runs |= {name: _best(run, model, name) for name in RULES} | {"hindsight": HINDSIGHT}

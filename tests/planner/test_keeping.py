@@ -129,7 +129,7 @@ def test_no_secret_reaches_the_store_through_a_result_that_the_window_cuts(text,
 
 
 def test_command_output_in_user_messages_is_never_kept_without_its_command():
-    rig, history = Rig("openai-chat", window=12_000, miss_price=2), [user("Fix the parser.")]
+    rig, history = Rig("openai-chat", window=12_000, miss_price=1), [user("Fix the parser.")]
     for n in range(40):
         output = f"<returncode>0</returncode>\n<output>\nfound parse_rule_{n} in lib/rule_{n}.py\n"
         output += f"{filler(400, n)}\n</output>"
@@ -165,7 +165,7 @@ def test_the_file_that_is_being_worked_on_is_kept_before_others_and_a_higher_pri
         assert plan.action == action
         return [len(re.findall(rf"return adjust_{name}", wire(plan.request))) for name in ("ledger", "mailer")]
 
-    (working, other), (at_no_price, _) = kept(1.3), kept(0)
+    (working, other), (at_no_price, _) = kept(0.8), kept(0)
     assert working > 2 * other and working > 2 * at_no_price
 
 

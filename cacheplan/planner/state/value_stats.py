@@ -15,7 +15,7 @@ _MOST_CORRECTION = 8.0
 _TOOLS_REMEMBERED = 64
 
 
-_FIRST_GUESS = {"compress": TypicalEdit(5000, 0.007), "summarize": TypicalEdit(8500, 0.011)}
+_FIRST_GUESS = {"compress": TypicalEdit(7000, 0.01), "summarize": TypicalEdit(12_000, 0.016)}
 """At a `miss_price` of 1. What is kept grows about as its square root."""
 
 

@@ -17,7 +17,7 @@ from cacheplan.planner.value.features import OldPassages, describe
 from cacheplan.planner.value.passages import GAP_TOKENS, Span
 from cacheplan.planner.value.scan import Array, scan
 
-_EDIT_WEIGHT = 3
+_EDIT_WEIGHT = 6
 """An edit that is aimed blind can spoil a file, while a name can often be guessed."""
 _APPRAISED_TOKENS, _APPRAISED_BLOCKS = 250_000, 3000
 """Anything older has next to no chance, and would only cost time."""
