@@ -302,3 +302,13 @@ def test_a_secret_in_a_calls_arguments_stays_out_of_a_stored_local_summary(tmp_p
     rig = edited("anthropic", "summarize", [("write_file", arguments, "ok")], planner=planner, summary_tokens=1500)
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert "hunter2" in rig.last.decision.view.summary and b"hunter2" not in stored and b"correcthorse" not in stored
+
+
+@pytest.mark.parametrize("summarizer", [None, "local"])
+def test_essentials_are_kept_however_old(summarizer):
+    rig, rules = Rig(planner={"summarizer": summarizer}), "\n".join(CLAUSES)
+    history = [user("Go."), *tool_round(rig.api, "a", rules, "read_file", {"path": "AGENTS.md"})]
+    history += tool_round(rig.api, "b", json.dumps(ORDER), "get_order")
+    history += [message for n in range(40) for message in tool_round(rig.api, f"c{n}", filler(9000, n))]
+    plan = rig.plan(rig.request(history))
+    assert plan.predicted.prompt < 40_000 and holds(plan.request, rules) and holds(plan.request, WARNING)

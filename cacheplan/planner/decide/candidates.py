@@ -25,7 +25,9 @@ SUMMARY_TOKENS_PER_SECOND = 100
 _MIN_REMOVED_TOKENS = 2000
 PLACEHOLDER_TOKENS = 5
 _BUDGETS = (0.0, 3000.0, 6000.0, 10_000.0, 16_000.0, 26_000.0, 44_000.0)
+_BUDGETS_AT_EARLIER_CUTS = (0.0, 6000.0, 16_000.0)
 MOST_KEPT_SHARE = 0.3
+"""Of what a typical edit could remove."""
 _APPRAISAL_WEIGHT = 0.3
 _WITH_ORIGINS = 1.2
 """Beside a summary, each block's excerpt also says where it comes from."""
@@ -95,12 +97,12 @@ class Candidates:
         if floor <= view.layout.cut:
             return []
         edits = []
-        thinking = prompt.model.binds_thinking and self.view.thinking_in(floor, len(prompt.history.blocks)) > 0
+        thinking = prompt.model.binds_thinking and view.thinking_in(floor, len(prompt.history.blocks)) > 0
         if prompt.clears and (thinking or view.layout.cleared) and not self._pinned_by_tag(floor):
             edits.append(self.compress(floor, "native"))
         compacts = prompt.compacts and prompt.shares_prefix and self.summary_fee is None and not view.layout.cleared
         for cut in self._cuts():
-            for budget in (_BUDGETS if cut == floor else _BUDGETS[:5:2]) if self.appraisal else (inf,):
+            for budget in (_BUDGETS if cut == floor else _BUDGETS_AT_EARLIER_CUTS) if self.appraisal else (inf,):
                 if not view.layout.cleared:
                     edits.append(self.compress(cut, budget=budget))
                     if self.appraisal and view.layout.frontier > view.layout.cut:
@@ -188,11 +190,10 @@ class Candidates:
         # A placeholder keeps none of the facts that a stub would, so nothing in it counts as easy to get back.
         lost = self._weighted(removed, frontier, cut) if route == "stubs" else removed * self.settings.unrepeatable_loss
         if view.prompt.model.binds_thinking and route != "native":
-            removed += (older := self.view.thinking_in(0, cut)) + (
-                recent := self.view.thinking_in(cut, len(view.prompt.history.blocks))
-            )
+            older, recent = view.thinking_in(0, cut), view.thinking_in(cut, len(view.prompt.history.blocks))
+            removed += older + recent
             lost += older * self.settings.unrepeatable_loss + self._recent_thinking_lost(recent)
-            start = start if self.view.thinking_in(0, start) == 0 else view.anchor
+            start = start if view.thinking_in(0, start) == 0 else view.anchor
         return shape._replace(
             size=size - removed,
             intact=view.tokens(start) if route == "native" else view.cached_after_stubs(start, cut),
@@ -222,7 +223,7 @@ class Candidates:
         removed -= excerpts
         lost = self._weighted(max(removed, 0), view.layout.frontier, cut)
         if view.prompt.model.binds_thinking and route != "native":
-            removed += (recent := self.view.thinking_in(cut, len(history.blocks)))
+            removed += (recent := view.thinking_in(cut, len(history.blocks)))
             lost += self._recent_thinking_lost(recent)
 
         own_model = self.summary_fee is None
@@ -247,9 +248,8 @@ class Candidates:
 
     def _cost_on_prefix(self, end: int) -> float:
         model, tokens, written = self.view.prompt.model, self.view.tokens(end), self.settings.summary_tokens
-        if tokens + 3 * written > min(
-            model.window, self.view.prompt.learned_window, self.view.prompt.limit + 3 * written
-        ):
+        window = min(model.window, self.view.prompt.learned_window)
+        if tokens > min(window - 3 * written, self.view.prompt.limit):
             return float("inf")
         hits = [hit for hit in self.hits if hit.tokens <= tokens]
         return float(model.prices.cost(expected_usage(hits, 0, 0, tokens + SUMMARY_FRAME_TOKENS, written)))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cacheplan.planner.request.machine_text import is_command_output, is_data_notice
 from cacheplan.planner.settings import Settings
+from cacheplan.planner.value.passages import Span
 from cacheplan.planner.value.scan import Scan
 from cacheplan.providers.blocks import Block, Kind, Link
 
@@ -56,6 +57,7 @@ class History:
         "cuts",
         "ends",
         "fault",
+        "flags",
         "opaque",
         "open_calls",
         "referents",
@@ -73,7 +75,8 @@ class History:
         self.callers: list[Block | None] = []
         """For each result, its call."""
         self.scans: list[Scan | None] = []
-        """Of the first blocks. They are filled in only when an edit is in sight."""
+        self.flags: list[tuple[Span, ...]] = []
+        """Both are of the first blocks, and are filled in only when an edit is in sight."""
         self.scan_bytes = 0
         self.chain = [""]
         self.ends = [0.0]
@@ -105,7 +108,7 @@ class History:
             new.referents, new.opaque, new.fault = self.referents, self.opaque, self.fault
             new.open_calls = dict(self.open_calls)
         new.blocks, new.callers, new.scans = self.blocks[:start], self.callers[:start], self.scans[:start]
-        new.scan_bytes = self.scan_bytes
+        new.flags, new.scan_bytes = self.flags[:start], self.scan_bytes
         new.chain, new.ends, new.sums = self.chain[: start + 1], self.ends[: start + 1], self.sums[: start + 1]
         turns = bisect_left(self.turns, start)
         new.turns, new.turn_ends = self.turns[:turns], self.turn_ends[:turns]

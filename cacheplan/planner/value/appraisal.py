@@ -1,7 +1,7 @@
 """Ranks a conversation's old passages by what each is worth for its tokens, and picks those that fit a budget."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain, groupby, repeat
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from cacheplan.planner.value.essentials import essentials
 from cacheplan.planner.value.features import OldPassages, describe
 from cacheplan.planner.value.passages import GAP_TOKENS, Span
 from cacheplan.planner.value.scan import Array, scan
+from cacheplan.providers.blocks import Kind, text_block
 
 _EDIT_WEIGHT = 6
 """An edit that is aimed blind can spoil a file, while a name can often be guessed."""
@@ -24,6 +25,7 @@ _APPRAISED_TOKENS, _APPRAISED_BLOCKS = 250_000, 3000
 _NEIGHBOURS, _LONGEST_BRIDGE = 6, 60
 _LEAST_WORTH = 5e-6
 """Misses saved by a token. Under this, no price of a miss repays keeping it."""
+_NOT_SCANNED = scan(text_block(Kind.RESULT, "", 0.0), 1.0)
 
 
 class Selection(NamedTuple):
@@ -54,11 +56,12 @@ class Appraisal:
     def __init__(self, view: PromptView, floor: int, model: NeedModel, correction: Callable[[str], float]) -> None:
         """`correction` gives, for a tool, how much more often than expected its results have been fetched again."""
         history = self._history = view.prompt.history
-        old = self._old = old_passages(history, floor, view.scale, view.prompt.sizes)
+        essential = list(essentials(history, floor, view.prompt.head.offers_recall))
+        old = self._old = old_passages(history, floor, view.scale, view.prompt.sizes, {one[0] for one in essential})
         indexes, block = np.unique(old.blocks, return_inverse=True)
         factors = np.array([correction(call.tool) if (call := history.callers[i]) else 1.0 for i in indexes.tolist()])
         chances = model.chances(old.features).T * factors[block]
-        self._essential = self._touched(essentials(history, floor, view.prompt.head.offers_recall))
+        self._essential = self._touched(essential)
         self._gone, self._costs = ~self._sent(view), old.tokens + GAP_TOKENS
         self._for_summary, self._for_stubs = self._ranked(*chances[:2]), self._ranked(*chances[2:])
 
@@ -109,16 +112,19 @@ class Appraisal:
         return np.asarray(np.cumsum(steps)[:-1] > 0)
 
 
-def old_passages(history: History, floor: int, scale: float, sizes: SizeEstimates) -> OldPassages:
-    """Scans the blocks that have not been scanned yet. The history keeps the scans for later calls."""
-    first = bisect_right(history.ends, history.ends[floor] - _APPRAISED_TOKENS / scale) - 1
-    first = max(first, floor - _APPRAISED_BLOCKS, 0)
-    known = chain(history.scans[first:], repeat(None))
-    scans = [
-        one or scan(block, sizes.per_estimate(block)) for one, block in zip(known, history.blocks[first:], strict=False)
+def old_passages(
+    history: History, floor: int, scale: float, sizes: SizeEstimates, also: Collection[int] = ()
+) -> OldPassages:
+    """Of the latest blocks, and `also` of these, however old. The history keeps their scans for later calls."""
+    recent = bisect_right(history.ends, history.ends[floor] - _APPRAISED_TOKENS / scale) - 1
+    recent = max(recent, floor - _APPRAISED_BLOCKS, 0)
+    first, known = min([recent, *also]), chain(history.scans, repeat(None))
+    history.scans = [
+        (one or scan(block, sizes.per_estimate(block))) if index >= recent or index in also else None
+        for index, (block, one) in enumerate(zip(history.blocks, known, strict=False))
     ]
-    history.scans, history.scan_bytes = [*repeat(None, first), *scans], sum(one.bytes_held for one in scans)
-    return describe(history, scans, first, floor, scale)
+    history.scan_bytes = sum(one.bytes_held for one in history.scans if one)
+    return describe(history, [one or _NOT_SCANNED for one in history.scans[first:]], first, floor, scale)
 
 
 def _spread(chances: Array, old: OldPassages) -> Array:

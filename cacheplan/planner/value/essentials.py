@@ -11,7 +11,7 @@ from cacheplan.planner.request.history import History
 from cacheplan.planner.state.quotations import Position
 from cacheplan.planner.value.file_contents import shows_file_contents
 from cacheplan.planner.value.flags import flags_in
-from cacheplan.planner.value.passages import arguments_of, quotable
+from cacheplan.planner.value.passages import Span, arguments_of, quotable
 from cacheplan.planner.value.todos import open_todos
 from cacheplan.providers.blocks import Block, Kind
 
@@ -23,6 +23,7 @@ _COMMAND_KEYS = ("command", "commands", "cmd", "script", "chars")
 def essentials(history: History, end: int, recalls: bool) -> Iterator[Position]:
     """By block, among those before `end`. With `recalls`, a result can be had again whatever its tool."""
     blocks, latest = history.blocks, _latest_by_call(history)
+    history.flags += (_flags_of(history, index) for index in range(len(history.flags), end))
     for index in {index for todo in open_todos(blocks) for index in todo.places if index < end}:
         yield index, 0, len(quotable(blocks[index]))
     for index, (block, call) in enumerate(zip(blocks[:end], history.callers, strict=False)):
@@ -32,10 +33,20 @@ def essentials(history: History, end: int, recalls: bool) -> Iterator[Position]:
         if is_latest and _reads_instructions(call):
             yield index, 0, len(block.text)
         yield from ((index, *found.span()) for found in _USER_SPEAKS.finditer(block.text))
-        if not (recalls or is_repeatable(call, history)):
-            is_command = any(key.rpartition(".")[2] in _COMMAND_KEYS for key, _ in arguments_of(call))
-            if is_latest or not is_command:  # a command that was run again has a newer outcome
-                yield from ((index, *span) for span in flags_in(block.text, is_command))
+        # A command that was run again has a newer outcome.
+        if history.flags[index] and not recalls and (is_latest or not _is_command(call)):
+            yield from ((index, *span) for span in history.flags[index])
+
+
+def _flags_of(history: History, index: int) -> tuple[Span, ...]:
+    call = history.callers[index]
+    if call is None or is_repeatable(call, history):
+        return ()
+    return tuple(flags_in(history.blocks[index].text, _is_command(call)))
+
+
+def _is_command(call: Block) -> bool:
+    return any(key.rpartition(".")[2] in _COMMAND_KEYS for key, _ in arguments_of(call))
 
 
 def is_repeatable(call: Block, history: History) -> bool:
