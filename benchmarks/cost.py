@@ -41,7 +41,7 @@ def frontier(run: Runner, model: str) -> Rows:
 
 
 def _points(run: Runner, model: str) -> dict[str, Array]:
-    prices = MISS_PRICES if model == MODELS[0] else (2.0,)
+    prices = MISS_PRICES if model == MODELS[0] else ()
     runs = {f"planner, `miss_price` {one:g}": Run("planner", own=(("miss_price", one),)) for one in prices}
     runs[f"planner, `miss_price` {Settings().miss_price:g}"] = PLANNER
     runs |= {name: _best(run, model, name) for name in RULES} | {"hindsight": HINDSIGHT}

@@ -39,7 +39,7 @@ class Settings(BaseModel):
     """A scenario, or (share fetched again, extra calls per 1,000 tokens removed). Observed re-fetches raise it."""
     unrepeatable_loss: Annotated[float, Field(ge=1)] = 1.25
     """Multiplies the loss of removing what cannot be fetched again."""
-    miss_price: NonNegativeFloat = 1.0
+    miss_price: NonNegativeFloat = 1.5
     """What it counts to remove something that is then needed, as a multiple of the cost of fetching it again."""
     summary_price_usd: NonNegativeFloat = 0.01
     """Charged for each generation of summary: once for the first, twice for the second."""
