@@ -14,9 +14,9 @@ from typing import Any
 import click
 
 import cacheplan
-from benchmarks.cost_runs import BATCH, INTERACTIVE, application
 from benchmarks.markdown import table
 from benchmarks.messages import MODELS, request_of
+from benchmarks.trace_sets import BATCH, INTERACTIVE, application
 from cacheplan.cost_models.loss import SCENARIOS
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.plain import Json
@@ -27,6 +27,7 @@ from tests.fake_provider import FakeProvider, Reply, filler
 from tests.messages import create, tool_call, tool_result, user
 
 _DAY = 86_400
+_SETTINGS = cacheplan.Settings(miss_price=0)  # filler has nothing worth keeping, and the logs' text has
 
 
 def _messages(api: str, blocks: Sequence[Block], seeds: Iterator[int], open_calls: list[str]) -> Iterator[Json]:
@@ -52,7 +53,7 @@ def _bill(traces: Sequence[Trace], api: str, wrapped: bool) -> float:
     provider, seeds = FakeProvider(summary_tokens=3000, keep_log=False), count()
     client: Any = getattr(provider, api.partition("-")[0])()
     if wrapped:
-        client = cacheplan.wrap(client, planner=cacheplan.Planner(clock=provider.clock))
+        client = cacheplan.wrap(client, planner=cacheplan.Planner(settings=_SETTINGS, clock=provider.clock))
     caching = {"cache_control": {"type": "ephemeral"}} if api == "anthropic" and not wrapped else {}
     reply = Reply()
     provider.responder = lambda call: provider.default_responder(call) if call.is_summary else reply
@@ -78,7 +79,7 @@ def _unbranched(trace: Trace) -> Trace:
 
 def compared(applications: Sequence[Sequence[Trace]], api: str) -> tuple[float, float, float]:
     """Plain caching's bill, and the planner's share of it: billed, and replayed."""
-    scenario = Scenario(model=MODELS[api], loss=SCENARIOS["none"])
+    scenario = Scenario(_SETTINGS, MODELS[api], SCENARIOS["none"], misses=False)
     plain, wrapped = (sum(_bill(traces, api, wrap) for traces in applications) for wrap in (False, True))
     cache_only, planner = (
         sum(result.cost_usd for traces in applications for result in replay(traces, scenario, policy_named(name)))

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks.cost_runs import INTERACTIVE, application
 from benchmarks.messages import MODELS
 from benchmarks.speed.timing import Scale, Table, shown, timed
+from benchmarks.trace_sets import INTERACTIVE, application
 from cacheplan.planner.decide.horizon import horizon_for
 from cacheplan.simulations.replay.replayer import Scenario, replay
 from cacheplan.simulations.trace import Trace

@@ -17,12 +17,12 @@ from cacheplan.threads import in_thread
 from tests.fake_provider import AnthropicAgent, ChatAgent, Clock, Reply, filler
 from tests.integrations.wrapping import Rig, run, run_until
 
-SUMMARIES = {"stub_share": 0.5, "summary_price_usd": 0, "wait_price_usd": 0}
+SUMMARIES = {"summary_price_usd": 0, "wait_price_usd": 0}
 
 
 def due_for_summary(rig, kind=AnthropicAgent, client=None, **options):
-    """A long conversation whose cache has expired."""
-    agent = kind(rig.gateway(kind)[0], tool_tokens=2000, **options).run(15)
+    """A long conversation whose cache has expired, and whose results are too small for stubs."""
+    agent = kind(rig.gateway(kind)[0], tool_tokens=350, **options).run(50)
     rig.planner.plan(agent.request(), rig.api(kind), tenant="t", hints=Hints(calls_left=0))
     agent.run(1)
     agent.client = rig.wrap(client or rig.gateway(kind)[0], tenant="t")

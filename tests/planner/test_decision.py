@@ -60,7 +60,7 @@ def test_the_long_lifetime_is_bought_for_gaps_that_it_alone_outlasts(gap_seconds
 
 
 def test_a_price_cliff_is_avoided_even_with_one_call_left():
-    conversation = Conversation(0, "openai-chat", "gpt-5.5", loss=(0.1, 0.05))
+    conversation = Conversation(0, "openai-chat", "gpt-5.5", loss=(0.1, 0.05), miss_price=0)
     sizes = [conversation.next(1, calls_left=1).predicted.prompt for _ in range(80)]
     assert 200_000 < max(sizes) <= 272_000
 

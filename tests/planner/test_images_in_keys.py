@@ -91,6 +91,7 @@ def test_a_later_edit_that_removes_the_last_image_is_priced_as_losing_the_messag
     history = long_start(rig)
     for number in range(40):
         image = [IMAGE] * (number == 12)
+        rig.clock.advance(100)  # so that what was cached before the image expires
         talk(
             rig,
             history,

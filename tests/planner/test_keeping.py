@@ -312,3 +312,55 @@ def test_essentials_are_kept_however_old(summarizer):
     history += [message for n in range(40) for message in tool_round(rig.api, f"c{n}", filler(9000, n))]
     plan = rig.plan(rig.request(history))
     assert plan.predicted.prompt < 40_000 and holds(plan.request, rules) and holds(plan.request, WARNING)
+
+
+def customers(count):
+    return [
+        [
+            f"C-{n}",
+            f"{n} Main St" + ", Apt 4" * (n % 3 == 0),
+            "frozen" if n == 4 else "trial" if n % 4 == 1 else "active",
+        ]
+        for n in range(count)
+    ]
+
+
+def table(rows, line):
+    return "".join(line(row) + "\r\n" for row in (["id", "address", "status"], *rows))
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        table(customers(200), lambda row: ",".join(f'"{cell}"' if "," in cell else cell for cell in row)),
+        table(customers(200), lambda row: "".join(cell.ljust(30) for cell in row)),
+        json.dumps({"columns": ["id", "address", "status"], "rows": customers(200)}),
+        table(customers(6), lambda row: f"| {' | '.join(row)} | {CLAUSES[0] * 4} |"),
+        "<all>"
+        + "".join(
+            f"<row><id>{a}</id><at>{b}</at><hold>{'frozen' if a == 'C-4' else 'none'}</hold></row>"
+            for a, b, _ in customers(300)
+        )
+        + "</all>",
+        "".join(
+            f"- id: C-{n}\r\n  at: {CLAUSES[n]}\r\n  frozen: {'no' if n % 3 != 1 else 'yes'}\r\n" for n in range(40)
+        ),
+    ],
+    ids=["quoted csv", "aligned", "json rows", "short markdown", "one line of xml", "yaml with crlf"],
+)
+def test_the_odd_status_of_a_table_stays_with_its_row(result):
+    stub = edited("openai-chat", "compress", [("crm", {}, result)]).sent["messages"][3]["content"]
+    assert re.search(r"C-4\b(?:(?!C-5).)*frozen", stub, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        json.dumps({"rows": [row[:2] for row in customers(600)]}),
+        "".join(f"2027-01-04 ERROR job {n} timed out\n" for n in range(2000)),
+    ],
+    ids=["rows on one line", "a log of errors"],
+)
+def test_a_long_result_with_little_that_is_essential_is_shortened(result):
+    stub = wire(edited("openai-chat", "compress", [("query", {}, result)]).sent["messages"][3])
+    assert 200 < len(stub) < len(result) / 5

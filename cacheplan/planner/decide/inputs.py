@@ -96,7 +96,8 @@ def _candidates(call: CallInProgress, end: int, ready: Layout | None) -> Candida
 
 def _appraisal_is_due(call: CallInProgress, candidates: Candidates, limit: float) -> bool:
     view, last = call.view, call.step.appraised_on
-    has_changed = view.prompt.history.blocks[-1].kind == Kind.USER or view.size > limit or bool(candidates.ready)
+    user_spoke = any(block.kind == Kind.USER for block in view.prompt.history.blocks[-1:])
+    has_changed = user_spoke or view.size > limit or bool(candidates.ready)
     return has_changed or not last or call.step.pace.calls - last >= _CALLS_BETWEEN_APPRAISALS
 
 

@@ -25,8 +25,14 @@ _WARNING = re.compile(
 )
 # A command prints code and logs, where such words are everywhere, so only a line that starts with one counts.
 _COMMAND_FLAG = re.compile(r"(?im)^\W{0,4}(?:warning|error|fatal|caution|(?:process )?exit(?:ed with)? code:? [1-9]).*")
+_CELLS = (
+    *(re.compile(rf'(?:^|[{one}]) ?("(?:[^"]|"")*+"|[^{one}]*+)') for one in ",\t|;"),
+    re.compile(r"\S++(?: \S++)*+"),  # aligned with spaces
+)
+_LINE, _JSON_ROW = re.compile(r"[^\r\n]+"), re.compile(r"(?<=\[)[^\[\]{}]++(?=\])")
+_DIGITS = re.compile(r"\d+")
 _OPENING_WORD = re.compile(r"\W*+[^\W\d]++")
-_FEW, _MOST_LONE_FIELDS, _LINES_SEARCHED = 8, 40, 200
+_FEW, _MOST_LONE_FIELDS, _LINES_SEARCHED, _RECORD_CHARS = 8, 40, 200, 400
 
 
 class _Field(NamedTuple):
@@ -43,16 +49,22 @@ def flags_in(result: str, from_command: bool) -> Iterator[Span]:
     lone = sum(len(some) == 1 for some in fields.values()) <= _MOST_LONE_FIELDS
     flags = [one.span for key, some in fields.items() for one in _telling(key, some, lone)]
     flags += [] if from_command else _first_few(result)
-    yield from flags
+    # On a long line of XML, what comes just before a field is all that can name its record.
+    yield from ((max(start - _RECORD_CHARS * _is_inline_tag(result, start), 0), end) for start, end in flags)
     if flags and not is_record(result):
         yield from _record_starts(result, flags)
 
 
+def _is_inline_tag(result: str, start: int) -> bool:
+    return result.startswith("><", max(start - 1, 0))
+
+
 def _first_few(result: str) -> list[Span]:
-    """The warnings. Of one that is repeated word for word, a few tell as much as all."""
+    """The warnings. Of one that is repeated with only its numbers changed, a few tell as much as all."""
     seen, spans = Counter[str](), []
     for found in _WARNING.finditer(result):
-        seen[words := result[found.start() : found.end() + 30]] += 1
+        words = _DIGITS.sub("", result[found.start() : found.end() + 60].partition("\n")[0])[:30]
+        seen[words] += 1
         spans += [found.span()] * (seen[words] <= _FEW)
     return spans
 
@@ -62,15 +74,23 @@ def _fields(result: str) -> dict[str, list[_Field]]:
     fields: dict[str, list[_Field]] = {}
     for found in _FIELD.finditer(result.replace('\\"', ' "')):  # JSON inside a string has fields too
         key, value = (one for one in found.groups() if one is not None)
-        fields.setdefault(key, []).append(_Field(value, found.span()))
-    lines = list(re.finditer(".+", result))
-    for separator in ",\t|;" if len(lines) > _FEW and not is_record(result) else "":
-        [(count, rows)] = Counter(line[0].count(separator) for line in lines).most_common(1)
-        if count and rows > 0.8 * len(lines):
-            for line in lines:  # the heading is a rare value too
-                for column, cell in enumerate(line[0].split(separator)):
-                    fields.setdefault(f"{separator}{column}", []).append(_Field(cell.strip(), line.span()))
-    return fields
+        fields.setdefault(key, []).append(_Field(value.strip(), found.span()))
+    rows = _JSON_ROW if is_record(result) or result.startswith("[[") else _LINE
+    return fields | _columns(list(rows.finditer(result)))
+
+
+def _columns(lines: list[re.Match[str]]) -> dict[str, list[_Field]]:
+    """By heading, if most lines have the same number of cells. Each cell stands for its whole line."""
+    for cell in _CELLS if len(lines) > 2 else ():
+        [(width, count)] = Counter(len(cell.findall(line[0])) for line in lines[:_LINES_SEARCHED]).most_common(1)
+        if width > 1 and count > 0.8 * min(len(lines), _LINES_SEARCHED):
+            rows = [(cells, line.span()) for line in lines if len(cells := cell.findall(line[0])) == width]
+            # The heading is a field too, and being a rare value it is kept.
+            return {
+                f"{column}: {heading}": [_Field(cells[column].strip(), span) for cells, span in rows]
+                for column, heading in enumerate(rows[0][0])
+            }
+    return {}
 
 
 def _telling(key: str, fields: list[_Field], keeps_lone: bool) -> list[_Field]:
@@ -89,11 +109,13 @@ def _telling(key: str, fields: list[_Field], keeps_lone: bool) -> list[_Field]:
 def _record_starts(result: str, flags: list[Span]) -> Iterator[Span]:
     """Above each flag: the lines that it is indented under, and the line that starts its record or paragraph."""
     opening = found[0] if (found := _OPENING_WORD.match(result)) else "\0"
-    for start, _ in flags:
+    searched_to = 0
+    for start, _ in sorted(flags):
         start = result.rfind("\n", 0, start) + 1
+        earliest, searched_to = searched_to, start  # what lies above the last flag has been searched
         depth, in_record = _indent(result, start), not result.startswith(opening, start)
         for _ in range(_LINES_SEARCHED):
-            if not start or not (depth or in_record):
+            if start <= earliest or not (depth or in_record):
                 break
             start = result.rfind("\n", 0, start - 1) + 1
             if result[start] == "\n":

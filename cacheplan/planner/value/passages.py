@@ -28,13 +28,13 @@ _OF_LINES = (
     r".{60,240}?\n[^\n\w]*+\d*+[^\n\w]*+\n",  # up to a line that is blank or closes a bracket
     rf".{{130,240}}?{_LINE_END}|.{{0,130}}{_LINE_END}|.{{1,130}}\Z",
 )
-_OF_RECORDS = (  # in JSON, also inside a string, or in Python's spelling
-    rf"[^\n]{{60,600}}?(?:{RECORD_END.pattern}|\}}, (?=\{{'))",
+_OF_RECORDS = (  # in JSON, also inside a string, in Python's spelling or in XML
+    rf"[^\n]{{60,600}}?(?:{RECORD_END.pattern}|\}}, (?=\{{')|\], ?(?=\[)|</\w{{1,60}}>(?=<\w))",
     rf"[^\n]{{60,2400}}?(?:{FIELD_END.pattern}|, ?(?='\w{{1,80}}': |\\\x22\w{{1,80}}\\\x22:))",
 )
 _OF_SENTENCES = (
     rf"(?:[^\n]|(?!{_LINE_END})\n){{30,1500}}?(?:{SENTENCE_END.pattern}|{ESCAPED_LINE_END.pattern}|{_LINE_END})",
-    r"[^\n]*\n|[^\n]+",
+    r"[^\n]{0,1500}\n|[^\n]{1,1500}\Z|[^\n]{500,1500}[,; ]|[^\n]+",  # words, if a line has no sentences
 )
 _PROSE, _RECORDS = (
     re.compile("|".join((*_OF_LINES, *inside, *_OF_SENTENCES)), re.DOTALL | re.MULTILINE)
@@ -44,7 +44,7 @@ _PROSE, _RECORDS = (
 
 def passages_of(text: str) -> list[str]:
     """Together they are the whole text."""
-    return (_RECORDS if '":' in text or "': " in text else _PROSE).findall(text)
+    return (_RECORDS if any(sign in text for sign in ('":', "': ", "],", "></")) else _PROSE).findall(text)
 
 
 def bounds_of(passages: Iterable[str]) -> list[int]:
