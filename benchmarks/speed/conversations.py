@@ -44,14 +44,14 @@ def requests(api: str, shape: str, tokens: int, calls: int) -> list[Json]:
     sent = []
     for number in range(1, first + calls):
         size = tokens if shape == "huge" and number == 1 else each
-        history += _round(api, number, shape, size)
+        history += round_of(api, number, shape, size)
         if number >= first:
             request = request_of(api, _SYSTEM, list(history))
             sent.append(json.loads(json.dumps(request)) if shape == "reloaded" else request)
     return sent
 
 
-def _round(api: str, number: int, shape: str, tokens: int) -> Iterator[Json]:
+def round_of(api: str, number: int, shape: str, tokens: int) -> Iterator[Json]:
     random, call_id, arguments = Random(number), f"call_{number}", {"path": f"lib/module_{number}.py"}
     if shape == "cjk":
         text = "".join(map(chr, random.choices(range(0x4E00, 0x5E00), k=tokens * 4 // 3)))

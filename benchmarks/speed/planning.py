@@ -20,7 +20,7 @@ from cacheplan.providers.plain import Json
 from tests.redis_server import RedisServer
 
 
-def _answer(plan: Plan) -> Json:
+def expected_answer(plan: Plan) -> Json:
     """The usage that the plan expects, in its API's words."""
     usage = plan.predicted
     if plan.api == "anthropic":
@@ -40,7 +40,7 @@ def _converse(
         started = clock()
         plan = one.plan(request, api)
         planning.append(1000 * (clock() - started))
-        observing.append(timed(partial(one.observe, plan, _answer(plan)), clock))
+        observing.append(timed(partial(one.observe, plan, expected_answer(plan)), clock))
         assert plan.observation, plan.notes
     return planning, observing
 

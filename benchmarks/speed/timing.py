@@ -21,6 +21,8 @@ class Scale(NamedTuple):
     calls: int = 33
     """Of each conversation. The first `WARM_UP` are not counted."""
     traces: Path | None = None
+    long_run: int = 5000
+    """The calls of a long conversation."""
 
     @property
     def headings(self) -> list[str]:
@@ -30,8 +32,10 @@ class Scale(NamedTuple):
 WARM_UP = 2
 
 
-def planner(store: str | None = None, **settings: Any) -> Planner:
-    return Planner(store=store, settings={"models": {name: {"window": WINDOW} for name in MODELS.values()}} | settings)
+def planner(store: str | None = None, more_models: Sequence[str] = (), **settings: Any) -> Planner:
+    """With wide windows."""
+    models = {name: {"window": WINDOW} for name in (*MODELS.values(), *more_models)}
+    return Planner(store=store, settings={"models": models} | settings)
 
 
 def timed(call: Callable[[], object], clock: Callable[[], float] = time.process_time) -> float:
