@@ -20,11 +20,12 @@ from benchmarks.trace_sets import INTERACTIVE, application
 from cacheplan.cost_models.need import CALLS_AHEAD, NeedModel
 from cacheplan.planner.request.history import History
 from cacheplan.planner.settings import Settings
-from cacheplan.planner.value.appraisal import old_passages
 from cacheplan.planner.value.features import OldPassages
+from cacheplan.planner.value.old_text import old_passages
 from cacheplan.planner.value.passages import quotable
 from cacheplan.planner.value.scan import Array
 from cacheplan.providers.blocks import Kind
+from cacheplan.routines import run
 from cacheplan.simulations.replay.logged_sizes import LOGGED_SIZES
 from cacheplan.simulations.replay.needs import Fact, Need, inherited_blocks, needs_of
 from cacheplan.simulations.trace import Trace
@@ -56,7 +57,7 @@ def _stops(trace: Trace) -> Iterator[tuple[OldPassages, Array]]:
         pause = CALLS_BEFORE_A_USER_TURN if history.blocks[-1].kind == Kind.USER else CALLS_BETWEEN_STOPS
         floor = history.cut_before(bisect_right(history.ends, history.ends[-1] - settings.keep_tokens) - 1)
         if history.ends[floor] >= LEAST_OLD_TOKENS and number - last_stop >= pause:
-            last_stop, old = number, old_passages(history, floor, 1.0, LOGGED_SIZES)
+            last_stop, old = number, run(old_passages(history, floor, 1.0, LOGGED_SIZES))
             later = takewhile(lambda at, h=history: inherited[at] >= len(h.blocks), range(number + 1, len(needs)))
             ahead = [need for at in (number, *islice(later, CALLS_AHEAD - 1)) for need in needs[at]]
             yield old, np.hstack([_labels(old, history, floor, ahead, only_large) for only_large in (False, True)])

@@ -40,3 +40,12 @@ async def wait_async(future: Future[Any], seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await ended.wait()
+
+
+def is_on_asyncio() -> bool:
+    """False in async code that runs under Trio."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

@@ -46,7 +46,7 @@ def _chat(number: int) -> Iterator[Json]:
 
 def _row(turn: Callable[[int], Iterable[Json]], calls: int) -> Iterator[str]:
     clock, endpoint, history = Clock(), Endpoint("/v1/messages"), [user("Find out why the parser is slow.")]
-    planner, client, part = Planner(clock=clock), endpoint.client(_API), max(calls // _ENDS, 1)
+    planner, client, part = Planner(clock=clock, summarizer="local"), endpoint.client(_API), max(calls // _ENDS, 1)
     endpoint.expect(request_of(_API, "-", history))
     ours, bare, forced, edits, fullness = [], [], 0, 0, []
     for number in range(calls):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
@@ -15,6 +15,18 @@ from cacheplan.planner.state.records import Note
 from cacheplan.routines import Routine
 
 _ANSWER_CHARS, _ENTRY_CHARS = 4_000_000, 300
+_MESSAGES_REMEMBERED, _MESSAGES_AN_ENTRY = 25_000, 4
+"""Each takes about 200 bytes."""
+
+
+class Reading(NamedTuple):
+    """What one request's messages were found to be. It has no text, and spares the next request reading them again."""
+
+    hashes: Sequence[bytes] = ()
+    """Of the system text, and then of each message exactly as it was given."""
+    chain: Sequence[bytes] = (b"",)
+    from_model: Sequence[bool] = ()
+    keys: Sequence[str] = ()
 
 
 class KeptRounds(ForkSafe):
@@ -23,7 +35,10 @@ class KeptRounds(ForkSafe):
     def __init__(self, services: Services, clock: Callable[[], float], ttl_seconds: float) -> None:
         super().__init__()
         self._services, self._clock, self._ttl_seconds = services, clock, ttl_seconds
-        self._answers: LRUCache[tuple[str, Hashable], str] = LRUCache(_ANSWER_CHARS, lambda t: len(t) + _ENTRY_CHARS)
+        self._answers: LRUCache[tuple[Hashable, ...], str] = LRUCache(_ANSWER_CHARS, lambda t: len(t) + _ENTRY_CHARS)
+        self._readings: LRUCache[tuple[Hashable, ...], Reading] = LRUCache(
+            _MESSAGES_REMEMBERED, lambda one: min(len(one.hashes) + _MESSAGES_AN_ENTRY, _MESSAGES_REMEMBERED)
+        )
 
     def load(self, keys: Sequence[str], options: CallOptions, is_async: bool) -> Any:
         """By key, the records that were found."""
@@ -42,10 +57,20 @@ class KeptRounds(ForkSafe):
                 self._answers[tenant, key] = text
         return text
 
+    def reading(self, key: tuple[Hashable, ...]) -> Reading:
+        """`key` starts with the tenant."""
+        with self._lock:
+            return self._readings.get(key) or Reading()
+
+    def keep_reading(self, key: tuple[Hashable, ...], reading: Reading) -> None:
+        with self._lock:
+            self._readings[key] = reading
+
     def forget(self, tenant: str) -> None:
         with self._lock:
-            for key in [key for key in self._answers if key[0] == tenant]:
-                del self._answers[key]
+            for held in (self._answers, self._readings):
+                for key in [key for key in held if key[0] == tenant]:
+                    del held[key]
 
     def _load(self, keys: Sequence[str]) -> Routine[dict[str, Any]]:
         notes = (yield Load(keys)) if keys else ()

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextvars import copy_context
 from dataclasses import dataclass, field
@@ -16,17 +16,19 @@ from cacheplan.integrations.jobs import LONGEST_JOB_SECONDS, SpecialistJob, Spec
 from cacheplan.integrations.specialist_work import Specialists, Work, inputs_digest
 from cacheplan.integrations.stores.records import RecordStore
 from cacheplan.integrations.stores.timed import STORE_SECONDS
-from cacheplan.planner.effects import Compress, Effect, Forget, Load, Save, Summarize, Watch
+from cacheplan.planner.effects import Compress, Effect, Forget, GiveWay, Load, Save, Summarize, Watch
 from cacheplan.planner.plan import Plan
 from cacheplan.planner.protocols import Send
 from cacheplan.routines import Routine, T, arun, run
 from cacheplan.specialists.steps import TIMEOUT_SECONDS
-from cacheplan.threads import in_thread, wait_async
+from cacheplan.threads import in_thread, is_on_asyncio, wait_async
 
 _SHARE, _SHARE_IF_REFUSED = 0.2, 0.5
 # An async call may be under `asyncio.wait_for`, whose limit we cannot see.
 _ASYNC_SECONDS = 0.2
 _STORE_SECONDS, _ASYNC_STORE_SECONDS = 2.0, 0.5
+_TURN_SECONDS = 0.002
+"""How long one call works before it gives way."""
 
 
 def seconds_in(timeout: Any) -> float | None:
@@ -85,6 +87,7 @@ class EffectRunner:
     late: list[tuple[Effect, SpecialistJob]] = field(default_factory=list)
     """The jobs that the call went on without."""
     _cancelled: asyncio.CancelledError | None = None
+    _gave_way_at: float = field(default_factory=time.perf_counter)
 
     def run(self, routine: Routine[T]) -> T:
         return run(routine, self._perform, self.services.lock)
@@ -98,6 +101,11 @@ class EffectRunner:
 
     def _perform(self, effect: Effect) -> Any:
         began = time.perf_counter()
+        if isinstance(effect, GiveWay):
+            if began - self._gave_way_at > _TURN_SECONDS:
+                time.sleep(0)  # a thread that waits for the planner's lock gets it
+                self._gave_way_at = time.perf_counter()
+            return None
         try:
             if isinstance(effect, Load | Save | Forget):
                 return self._store_operation(effect)()
@@ -112,11 +120,21 @@ class EffectRunner:
 
     async def _aperform(self, effect: Effect) -> Any:
         began = time.perf_counter()
+        if isinstance(effect, GiveWay):
+            if began - self._gave_way_at > _TURN_SECONDS and is_on_asyncio():
+                await self._even_if_cancelled(asyncio.sleep(0))
+                self._gave_way_at = time.perf_counter()
+            return None
         try:
             if isinstance(effect, Load | Save | Forget):
                 operation = self._store_operation(effect)
                 return await asyncio.to_thread(operation) if self.services.records.may_block else operation()
             work = self.services.specialists.work_for(effect, self.plan, self.send, self._patience)
+            if work.is_local and is_on_asyncio():
+                done = in_thread(work.run)
+                while not done.done():
+                    await self._even_if_cancelled(wait_async(done, LONGEST_JOB_SECONDS))
+                return done.result()
             if not (work.paid and self.services.jobs):
                 return await work.arun()
             job = self._start(effect, self.services.jobs, partial(_on_loop, work, asyncio.get_running_loop()))
@@ -130,6 +148,13 @@ class EffectRunner:
             raise LateError("the call was cancelled") from None
         finally:
             self._spend(effect, began)
+
+    async def _even_if_cancelled(self, waiting: Awaitable[None]) -> None:
+        """Our own work is finished and saved first, or a deadline shorter than it would end every retry too."""
+        try:
+            await waiting
+        except asyncio.CancelledError as error:
+            self._cancelled, self.deadline.wait_seconds = error, 0.0
 
     def _store_operation(self, effect: Load | Save | Forget) -> Callable[[], Any]:
         plan, records, notes = self.plan, self.services.records, self.plan.log.notes

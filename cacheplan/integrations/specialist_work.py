@@ -43,6 +43,8 @@ class Work(NamedTuple):
     """Makes the effect's answer of the specialist's."""
     paid: bool = False
     """It may be slow or cost money, so it runs as a job, which the call need not wait for."""
+    is_local: bool = False
+    """It is all computing, and may be long, so it must not run on an event loop."""
 
     def run(self) -> Any:
         return self.read(self.call())
@@ -68,7 +70,8 @@ class Specialists(NamedTuple):
                 plan.log.notes.append("the call cannot wait for the compressor, so the local one is used")
                 compressor = LOCAL_COMPRESSOR
             paid = type(compressor) is not LocalCompressor
-            return Work(partial(compressor.compress, effect.job), partial(compressor.acompress, effect.job), paid=paid)
+            calls = partial(compressor.compress, effect.job), partial(compressor.acompress, effect.job)
+            return Work(*calls, paid=paid, is_local=not paid)
         if isinstance(effect, Summarize):
             assert plan.source is not None
             return self._summary(effect, plan.source, send, seconds)
@@ -110,7 +113,9 @@ class Specialists(NamedTuple):
             instruction = SUMMARY_INSTRUCTION.format(words=int(job.max_tokens * _WORDS_PER_TOKEN))
             job = replace(job, cached_request=dialect.summary_request(request, instruction))
         paid = type(summarizer) is not LocalSummarizer
-        return Work(partial(summarizer.summarize, job), partial(summarizer.asummarize, job), paid=paid)
+        return Work(
+            partial(summarizer.summarize, job), partial(summarizer.asummarize, job), paid=paid, is_local=not paid
+        )
 
 
 def _may_have_one_slot(source: ParsedRequest) -> bool:

@@ -1,7 +1,7 @@
 """What the planner asks its runner to do. The answer is sent back in; a specialist's failure is thrown in."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 from cacheplan.planner.protocols import CompressJob, SummaryJob
 from cacheplan.planner.request.prompt import PromptView
@@ -77,7 +77,23 @@ class Watch(NamedTuple):
     previous: str
 
 
-Effect: TypeAlias = Load | Save | Forget | Compress | Summarize | Watch
+class GiveWay(NamedTuple):
+    """A point in long work at which other calls, and the event loop, may have their turn."""
+
+
+Effect: TypeAlias = Load | Save | Forget | Compress | Summarize | Watch | GiveWay
+Item = TypeVar("Item")
+_ITEMS_AT_A_TIME = 8
+
+
+def paced(function: Callable[[Item], T], items: Iterable[Item]) -> Routine[list[T]]:
+    """Like `map`, for a list that may be long."""
+    results = []
+    for count, item in enumerate(items, 1):
+        results.append(function(item))
+        if not count % _ITEMS_AT_A_TIME:
+            yield GiveWay()
+    return results
 
 
 def read_only(routine: Routine[T]) -> Routine[T]:

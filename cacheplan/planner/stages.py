@@ -2,7 +2,7 @@
 
 from cacheplan.planner.assemble.placing import place_data, place_spacer
 from cacheplan.planner.call import CallContext, CallInProgress, Decision
-from cacheplan.planner.decide.decision import CONTINUITY_NOTES, next_option
+from cacheplan.planner.decide.decision import APPRAISE_FIRST, CONTINUITY_NOTES, next_option
 from cacheplan.planner.decide.inputs import gather_inputs
 from cacheplan.planner.decide.markers import place_markers, stable_end
 from cacheplan.planner.decide.window import (
@@ -127,7 +127,9 @@ def _decide(call: CallInProgress, room: SizeLimits, hopeless: bool) -> Routine[D
     may_be_ready = settings.background_summaries or settings.idle_budget_usd or step.preparing_since
     inputs = gather_inputs(call, end, room.limit, hopeless, (yield from ready_summary(call)) if may_be_ready else None)
     options = context.policy.options(inputs)
-    if inputs.candidates.appraisal:
+    if options is APPRAISE_FIRST:
+        yield from inputs.candidates.appraise()
+        options = context.policy.options(inputs)
         step.appraised_on, step.typical = step.pace.calls, inputs.candidates.typical
         step.put_off = step.put_off + 1 if options[0].edit.action == "preserve" else 0
     return Decision(

@@ -5,10 +5,12 @@ from collections import Counter
 from functools import lru_cache
 from itertools import chain
 
+from cacheplan.planner.value.words import WordCache, word_splitter
+
 _TERM_CHARS = 200
 _CACHED_TERMS = 1 << 14
 _PATH_STEPS = 16
-_WORD_BYTES = bytes(byte if byte > 127 or chr(byte).isalnum() or chr(byte) in "_./-@~" else 32 for byte in range(256))
+_words_of = word_splitter("_./-@~")
 _ESCAPE = re.compile(r"\\[nrt]")
 _LINE_NUMBER = re.compile(r"\n *+[0-9]++[\t→]")
 _SEPARATOR = re.compile(r"[^\w./@~-]+")
@@ -20,24 +22,16 @@ def count_terms(text: str) -> Counter[str]:
     """Exact terms in order of first appearance."""
     # The agent's arguments and many results are JSON, where a line break is a backslash and a letter.
     plain = _ESCAPE.sub(" ", text) if "\\" in text else text
-    words = _LINE_NUMBER.sub(" ", "\n" + plain).encode(errors="replace").translate(_WORD_BYTES).split()
+    words = _words_of(_LINE_NUMBER.sub(" ", "\n" + plain))
     return Counter(chain.from_iterable(filter(None, map(_TERMS_BY_WORD.__getitem__, words))))
 
 
-class _TermsByWord(dict[bytes, tuple[str, ...]]):
-    """A cache that is asked about every word of every result, which a plain dict answers fastest."""
-
-    def __missing__(self, word: bytes) -> tuple[str, ...]:
-        pieces = (piece.rstrip(".-/") for piece in _SEPARATOR.split(word.decode()))
-        terms = tuple(piece for piece in pieces if 2 < len(piece) <= _TERM_CHARS and prior(piece))
-        if len(self) > _CACHED_TERMS:
-            self.clear()
-        if len(word) <= _TERM_CHARS:
-            self[word] = terms
-        return terms
+def _terms_in(word: bytes) -> tuple[str, ...]:
+    pieces = (piece.rstrip(".-/") for piece in _SEPARATOR.split(word.decode()))
+    return tuple([piece for piece in pieces if 2 < len(piece) <= _TERM_CHARS and prior(piece)])
 
 
-_TERMS_BY_WORD = _TermsByWord()
+_TERMS_BY_WORD = WordCache(_terms_in, 2 * _CACHED_TERMS)
 
 
 @lru_cache(maxsize=_CACHED_TERMS)

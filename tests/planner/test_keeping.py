@@ -301,7 +301,11 @@ def test_a_secret_in_a_calls_arguments_stays_out_of_a_stored_local_summary(tmp_p
     planner = {"store": f"sqlite:///{tmp_path}/state.db", "summarizer": "local"}
     rig = edited("anthropic", "summarize", [("write_file", arguments, "ok")], planner=planner, summary_tokens=1500)
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
-    assert "hunter2" in rig.last.decision.view.summary and b"hunter2" not in stored and b"correcthorse" not in stored
+    assert (
+        "hunter2" in rig.last.decision.view.spelled.summary
+        and b"hunter2" not in stored
+        and b"correcthorse" not in stored
+    )
 
 
 @pytest.mark.parametrize("summarizer", [None, "local"])

@@ -15,6 +15,7 @@ from cacheplan.integrations.pipeline.call import CallPipeline
 from cacheplan.integrations.planner import CallOptions, Planner
 from cacheplan.integrations.runner import seconds_in
 from cacheplan.integrations.sdk.rounds import RoundsTap, later_round_options, rebuilt, with_body
+from cacheplan.integrations.sdk.route import RAW_HEADER, Route, default_headers_of, for_own_request
 from cacheplan.integrations.sdk.streams import Tap, http_response_of
 from cacheplan.planner.plan import Plan
 from cacheplan.planner.request.declarations import without_tags
@@ -24,12 +25,7 @@ from cacheplan.providers.endpoints import endpoint_at
 from cacheplan.providers.hosts import Server, host_at, region_at
 from cacheplan.providers.plain import Json, to_plain
 from cacheplan.routines import Routine, arun, run
-from cacheplan.specialists.steps import TIMEOUT_SECONDS
 
-_ABSENT = ("Omit", "NotGiven")
-_RAW = "x-stainless-raw-response"
-_CALLERS_ALONE = (_RAW, "____stainless_override_cast_to", "idempotency-key")
-_BETA = "anthropic-beta"
 _log = logging.getLogger("cacheplan")
 _APIS = {dialect.path: api for api, dialect in DIALECTS.items()}
 _HOSTS_BY_CLASS: dict[str, Host] = {"Bedrock": "bedrock", "Vertex": "vertex", "Azure": "azure", "Foundry": "azure"}
@@ -107,9 +103,10 @@ class SDKCall:
         self._client, self._path, self._arguments = client, path, arguments
         self._options: Json = dict(arguments.get("options") or {})
         self._headers: Mapping[str, Any] = self._options.get("headers") or {}
-        request = self._request = self._as_keywords(arguments["body"])
+        self._route = Route(client, path, self._options)
+        request = self._route.as_keywords(arguments["body"])
         options = options_of(client, api, request.get("model"), self._options, is_async)
-        options["send"] = self._asend_own if is_async else self._send_own
+        options["send"] = self._route.asend_own if is_async else self._route.send_own
         if wrapping.tenant is not None:
             options["tenant"] = wrapping.tenant
         planner = wrapping.planner.shadow if wrapping.observe_only else wrapping.planner
@@ -120,7 +117,7 @@ class SDKCall:
         if wrapping.recall:
             self._call.offer_recall()
         # A raw response should hold the bytes that were asked for.
-        if arguments.get("stream") and not any(name.lower() == _RAW for name in self._headers):
+        if arguments.get("stream") and not any(name.lower() == RAW_HEADER for name in self._headers):
             self._call.ask_for_usage()
 
     def make(self) -> Routine[Any]:
@@ -152,7 +149,7 @@ class SDKCall:
 
     def _make_rounds(self, request: Json) -> Routine[Any]:
         """As `make`, for a call that may take several requests. The caller's parser sees only the joined response."""
-        call, is_raw = self._call, any(name.lower() == _RAW for name in self._headers)
+        call, is_raw = self._call, any(name.lower() == RAW_HEADER for name in self._headers)
         assert call.recall is not None
         parser = None if is_raw else self._options.pop("post_parser", None)
         following = yield from call.send(self._send, request)
@@ -224,47 +221,13 @@ class SDKCall:
                 self._call.queries.strip(response)
         return response
 
-    def _as_keywords(self, body: Mapping[str, Any]) -> Json:
-        """The request as the planner reads and writes it. `_as_arguments` is the way back."""
-        request = {key: value for key, value in body.items() if type(value).__name__ not in _ABSENT}
-        given = {name: value for name, value in self._headers.items() if isinstance(value, str)}
-        if not any(name.lower() == _BETA for name in given):
-            # A beta that the planner adds must join the client's own, not replace them.
-            given |= {name: value for name, value in default_headers_of(self._client).items() if name.lower() == _BETA}
-        if given:
-            request["extra_headers"] = given
-        if self._options.get("extra_json"):
-            request["extra_body"] = self._options["extra_json"]
-        return request
-
     def _send(self, request: Json) -> Any:
         """As the caller's own call."""
-        body, options = self._as_arguments(request)
+        body, options = self._route.as_arguments(request)
         if self._call.recall and self._call.recall.round:
             seconds = None if self._arguments.get("stream") else self._call.seconds_left
             options = later_round_options(options, self._client.timeout, seconds)
         return type(self._client).post(self._client, self._path, **self._arguments | {"body": body, "options": options})
-
-    def _send_own(self, request: Json) -> Any:
-        """A summary or a ping, with the same path, query and headers. Gives plain JSON."""
-        body, options = self._as_arguments(request)
-        options = {name: value for name, value in options.items() if name not in ("post_parser", "idempotency_key")}
-        headers = for_own_request(options.get("headers") or {})
-        # The application's call may be waiting, and a retry after a time-out may be billed twice.
-        options |= {"headers": headers, "max_retries": 0, "timeout": body.pop("timeout", TIMEOUT_SECONDS)}
-        return type(self._client).post(self._client, self._path, cast_to=object, body=body, options=options)
-
-    async def _asend_own(self, request: Json) -> Any:
-        return await self._send_own(request)
-
-    def _as_arguments(self, request: Json) -> tuple[Json, Json]:
-        body, options = dict(request), dict(self._options)
-        headers, extra = body.pop("extra_headers", None), body.pop("extra_body", None)
-        if extra is not None or "extra_json" in options:
-            options["extra_json"] = extra
-        if headers and headers != self._request.get("extra_headers"):
-            options["headers"] = {**self._headers, **headers}
-        return body, options
 
 
 def options_of(client: Any, api: str, model: object, of_call: Mapping[str, Any], is_async: bool) -> CallOptions:
@@ -299,10 +262,6 @@ def server_of(client: Any, headers: Mapping[str, Any], is_async: bool) -> Server
     return Server(str(client.base_url), lambda url, seconds: (arun if is_async else run)(get(url, seconds)))
 
 
-def for_own_request(headers: Mapping[str, Any]) -> Json:
-    return {name: value for name, value in headers.items() if name.lower() not in _CALLERS_ALONE}
-
-
 def sdk_of(client: object) -> str:
     """`anthropic`, `openai`, or empty for anything that is not one of their clients."""
     packages = (base.__module__.partition(".")[0] for base in type(client).__mro__ if "post" in vars(base))
@@ -318,12 +277,6 @@ def _counted_api(path: object) -> str:
     """Empty for an endpoint that does not count tokens."""
     endpoint = endpoint_at(str(path).partition("?")[0])
     return endpoint.api if endpoint and endpoint.purpose == "count" else ""
-
-
-def default_headers_of(client: Any) -> Mapping[str, Any]:
-    """Those that the application gave. The public property adds the SDK's own, which takes time, and tokens."""
-    headers: Mapping[str, Any] | None = getattr(client, "_custom_headers", None)
-    return client.default_headers if headers is None else headers
 
 
 def region_of(client: Any) -> str:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import inf
+from operator import itemgetter
 from typing import TypeVar
 
 from cachetools import LRUCache
@@ -14,7 +15,6 @@ from cacheplan.planner.protocols import Store
 from cacheplan.planner.request import memory
 from cacheplan.planner.request.keyring import KEY_RECORD, OWN_KEY
 from cacheplan.planner.state.records import Layout, Note, Record, Step, decode, encode
-from cacheplan.providers.plain import size_of
 
 T = TypeVar("T")
 RETRY_AFTER_SECONDS = 2.0
@@ -34,7 +34,9 @@ class RecordStore(ForkSafe):
         self._local = MemoryStore(memory.STATE_BYTES if shared is None else memory.STANDBY_BYTES, clock)
         self._steps: LRUCache[bytes, Step] = LRUCache(memory.DECODED_BYTES // 4, lambda _: _STEP_BYTES)
         """The latest that were saved, by their encoding, since they are read back at once."""
-        self._layouts: LRUCache[tuple[str, str], Layout] = LRUCache(memory.DECODED_BYTES * 3 // 4, _decoded_bytes)
+        self._layouts: LRUCache[tuple[str, str], tuple[Layout, int]] = LRUCache(
+            memory.DECODED_BYTES * 3 // 4, itemgetter(1)
+        )
         super().__init__()
         self._failed_at: float | None = None
         self._published_at = self._offered_at = -inf
@@ -50,8 +52,8 @@ class RecordStore(ForkSafe):
             tenant, keys = _KEYS_TENANT, [key[key.index(KEY_RECORD) :] for key in keys]
         if len(keys) == 1:
             with self._lock:  # layouts never change, and are too large to decode on every call
-                if (layout := self._layouts.get((tenant, keys[0]))) is not None:
-                    return [layout]
+                if kept := self._layouts.get((tenant, keys[0])):
+                    return [kept[0]]
         shared = self._ask(lambda store: store.get(tenant, keys), notes)
         records, restored = [], shared is None
         for key, theirs, ours in zip(keys, shared or [None] * len(keys), self._local.get(tenant, keys), strict=True):
@@ -80,7 +82,7 @@ class RecordStore(ForkSafe):
                 return first
         self._ask(lambda store: store.put(tenant, key, value, ttl), notes)
         self._local.put(tenant, key, value, ttl)
-        self._keep_decoded(tenant, key, record)
+        self._keep_decoded(tenant, key, record, value)
         return None
 
     def delete(self, tenant: str, keys: Sequence[str], notes: list[str]) -> None:
@@ -145,17 +147,18 @@ class RecordStore(ForkSafe):
         except ValueError:
             _note(notes, "a stored record is damaged or from a later release, and was ignored")
             return None
-        self._keep_decoded(tenant, key, record)
+        self._keep_decoded(tenant, key, record, value)
         return record
 
-    def _keep_decoded(self, tenant: str, key: str, record: Record) -> None:
+    def _keep_decoded(self, tenant: str, key: str, record: Record, encoded: bytes) -> None:
         if isinstance(record, Layout) and key.endswith(f"layout:{record.id}"):
             with self._lock, suppress(ValueError):  # too large to keep
-                self._layouts[tenant, key] = record
+                self._layouts[tenant, key] = record, _decoded_bytes(encoded)
 
 
-def _decoded_bytes(layout: Layout) -> int:
-    return 2000 + 100 * len(layout.stubs) + size_of(vars(layout))
+def _decoded_bytes(encoded: bytes) -> int:
+    """On the high side: each comma ends a value, which becomes an object."""
+    return 2000 + (1 if encoded.isascii() else 4) * len(encoded) + 60 * encoded.count(b",")
 
 
 def _note(notes: list[str], note: str) -> None:

@@ -116,7 +116,9 @@ def _in_first_call(decision: Decision, source: ParsedRequest, stats: AccountStat
         return None
     remedy = _remedy(block, source) if block.markable or block.kind != Kind.SYSTEM else _UNSTORED
     problem = f"cannot be split where it changes, at line {found.line}"
-    return Blocked(place, problem, view.scale * found.tokens_before, remedy)
+    marked = max((at + 1 for at, one in enumerate(blocks[: found.block]) if one.markable), default=0)
+    cached = sum(one.tokens for one in blocks[:marked])
+    return Blocked(place, problem, view.scale * (found.tokens_before - cached), remedy)
 
 
 def first_difference(blocks: Sequence[Block], lines: Lines, recent: RecentTexts) -> Difference | None:

@@ -6,13 +6,16 @@ from math import inf, sqrt
 from typing import Literal, NamedTuple
 
 from cacheplan.planner.decide.horizon import summary_cost
+from cacheplan.planner.decide.long_chats import has_outgrown, thinned
 from cacheplan.planner.decide.stub_batch import StubBatch
+from cacheplan.planner.effects import GiveWay, Routine
 from cacheplan.planner.protocols import Fee
 from cacheplan.planner.request.prompt import PromptView
 from cacheplan.planner.settings import Settings
 from cacheplan.planner.state.records import Action, Layout, TypicalEdit
 from cacheplan.planner.state.value_stats import ValueStats
 from cacheplan.planner.value.appraisal import Appraisal, Selection
+from cacheplan.planner.value.old_text import read_old_text
 from cacheplan.providers.blocks import Kind
 from cacheplan.providers.cache import Hit, expected_usage
 
@@ -92,6 +95,7 @@ class Candidates:
     appraisal: Appraisal | None = None
     """Reading the old text takes time, so until an edit is in sight, what it keeps and loses is taken to be typical."""
     _batches: dict[tuple[str, int, int, bool], StubBatch] = field(default_factory=dict, init=False)
+    _copied: dict[tuple[str, int], tuple[int, ...] | None] = field(default_factory=dict, init=False)
 
     def edits(self) -> list[Edit]:
         """The optional edits worth pricing. After `appraise`, each comes with several cuts and budgets."""
@@ -127,11 +131,14 @@ class Candidates:
         cuts = {floor, history.cut_before(asked), view.floor_cut(2 * self.settings.keep_tokens)}
         return sorted(cut for cut in cuts if max(view.layout.cut, view.anchor) < cut <= floor)
 
-    def appraise(self, floor: int | None = None) -> Appraisal:
+    def appraise(self, floor: int | None = None) -> Routine[Appraisal]:
         """Of what is before the floor. Where the window forces a later cut, that becomes the floor."""
         if self.appraisal is None or floor not in (None, self.floor):
             self.floor = self.floor if floor is None else floor
-            self.appraisal = Appraisal(self.view, self.floor, self.values.need_model, self.values.correction)
+            old, essential = yield from read_old_text(self.view, self.floor)
+            yield GiveWay()
+            self.appraisal = Appraisal(self.view, old, essential, self.values.need_model, self.values.correction)
+            yield GiveWay()
         return self.appraisal
 
     def take_as_typical(self, edit: Edit, is_overdue: bool) -> None:
@@ -143,7 +150,8 @@ class Candidates:
         self.values.appraised(edit.action, found)
 
     def for_summary(self, edit: Edit) -> Selection:
-        return self.appraise().for_summary(self.view.anchor, edit.cut, edit.budget or 0.0)
+        assert self.appraisal is not None
+        return self.appraisal.for_summary(self.view.anchor, edit.cut, edit.budget or 0.0)
 
     def stub_batch(self, edit: Edit) -> StubBatch:
         if (key := (self.view.layout.id, edit.start, edit.cut, edit.budget is None)) not in self._batches:
@@ -215,6 +223,7 @@ class Candidates:
         view, history, written = self.view, self.view.prompt.history, self.settings.summary_tokens
         start = 0 if route == "native" else view.anchor
         kept = history.sums[cut].copied - history.sums[start].copied
+        copied = self._copied_in_long_chat(cut) if copied is None and route != "native" else copied
         if copied is not None:
             kept = sum(history.blocks[index].tokens for index in copied)
         read = view.tokens(cut) - view.tokens(start)
@@ -249,6 +258,19 @@ class Candidates:
             kept=excerpts,
             misses=misses,
         )
+
+    def copied_tokens(self) -> float:
+        """What a summary at the floor would keep verbatim."""
+        view, history = self.view, self.view.prompt.history
+        if (copied := self._copied_in_long_chat(self.floor)) is not None:
+            return sum([history.blocks[index].tokens for index in copied]) * view.scale
+        return max(history.sums[self.floor].copied - history.sums[view.anchor].copied, 0) * view.scale
+
+    def _copied_in_long_chat(self, cut: int) -> tuple[int, ...] | None:
+        view = self.view
+        if view.layout.forced_window and (key := (view.layout.id, cut)) not in self._copied:
+            self._copied[key] = thinned(view, cut, view.layout.forced_window) if has_outgrown(view) else None
+        return self._copied.get((view.layout.id, cut))
 
     def _cost_on_prefix(self, end: int) -> float:
         model, tokens, written = self.view.prompt.model, self.view.tokens(end), self.settings.summary_tokens

@@ -105,6 +105,10 @@ class Option(NamedTuple):
         return self.call_usd + self.specialist_usd + self.loss_usd + self.later_usd
 
 
+APPRAISE_FIRST: Sequence[Option] = ()
+"""A policy's answer when it cannot choose until the old text has been appraised."""
+
+
 class Policy(Protocol):
     """A rule that ranks options: the planner's own, or another tool's in a replay."""
 
@@ -117,33 +121,36 @@ def preserving(inputs: DecisionInput) -> Edit:
 
 
 class LeastExpectedCost:
-    """The planner's own policy."""
+    """The planner's own policy. It first prices typical edits, and is asked again after an appraisal if one wins."""
 
     def options(self, inputs: DecisionInput) -> Sequence[Option]:
         if inputs.plain_caching or inputs.continuity != "found":
             inputs = replace(inputs, may_edit=False, long_lifetime=False)
-        horizon = horizon_of(inputs)
-        options = _cheapest_first(inputs.candidates.edits() if inputs.may_edit else (), inputs, horizon)
-        best = next((one for one in options if one.edit.size <= inputs.limit), None)
-        if best and best.edit.action != "preserve":
-            pays_at_once = all(best.call_usd < one.call_usd for one in options if one.edit.action == "preserve")
-            edits = _appraised(inputs, horizon) if inputs.appraisal_is_due or pays_at_once else ()
-            options = _cheapest_first(edits, inputs, horizon_of(inputs))
+        if inputs.candidates.appraisal:
+            options = _cheapest_first(_appraised(inputs), inputs)
+        else:
+            options = _cheapest_first(inputs.candidates.edits() if inputs.may_edit else (), inputs)
+            best = next((one for one in options if one.edit.size <= inputs.limit), None)
+            if best and best.edit.action != "preserve":
+                kept = [one for one in options if one.edit.action == "preserve"]
+                if inputs.appraisal_is_due or all(best.call_usd < one.call_usd for one in kept):
+                    return APPRAISE_FIRST
+                options = kept
         if inputs.caller_wants_long:  # the caller may know of pauses that no forecast does
             return [option for option in options if option.lifetime == Lifetime.LONG] or options
         return options
 
 
-def _cheapest_first(edits: Iterable[Edit], inputs: DecisionInput, horizon: Horizon) -> list[Option]:
+def _cheapest_first(edits: Iterable[Edit], inputs: DecisionInput) -> list[Option]:
+    horizon = horizon_of(inputs)
     options = [option for edit in (preserving(inputs), *edits) for option in priced(edit, inputs, horizon)]
     return sorted(options, key=lambda option: option.total_usd)
 
 
-def _appraised(inputs: DecisionInput, horizon: Horizon) -> list[Edit]:
+def _appraised(inputs: DecisionInput) -> list[Edit]:
     """For each route, the best cut and budget that fit. The best of each action becomes part of what is typical."""
     candidates, best = inputs.candidates, dict[tuple[str, str], Edit]()
-    candidates.appraise()
-    for option in _cheapest_first(candidates.edits(), inputs, horizon):
+    for option in _cheapest_first(candidates.edits(), inputs):
         if option.edit.action != "preserve" and option.edit.size <= inputs.limit:
             best.setdefault((option.edit.action, option.edit.route), option.edit)
     for edit in {edit.action: edit for edit in reversed(best.values())}.values():

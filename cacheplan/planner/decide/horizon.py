@@ -123,7 +123,8 @@ class Horizon:
             np.multiply(values, goes_on, out=preserved)
             np.matmul(values[:, :width], moves, out=moved)
             best = np.minimum.reduce(np.add(costs, by_option, out=options))
-            before, values = values, (chances @ best.reshape(len(chances), -1)).reshape(values.shape) @ growth
+            arrived = (chances @ best.reshape(len(chances), -1)).reshape(len(values), 1, -1)
+            before, values = values, (arrived @ growth)[:, 0]  # row by row, which is quicker at this size
         # By now an edit has long been repaid or replaced, so each further sweep would add what the last one did, less
         # the chance of an end. That depends on the lifetime held, and hardly on the sizes.
         rest = np.sort(values - before)[:, [len(results) // 2]] * (terms.calls_left - 1)

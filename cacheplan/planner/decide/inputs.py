@@ -20,7 +20,7 @@ def gather_inputs(call: CallInProgress, end: int, limit: float, hopeless: bool, 
     """`end` is that of the stable prefix. `hopeless`: no edit could make the request fit."""
     context, step, last, view, stats = call.context, call.step, call.stored.step, call.view, call.context.stats
     prompt, candidates = view.prompt, _candidates(call, end, ready)
-    sums, turns, anchor, size, hints = prompt.history.sums, prompt.history.turns, view.anchor, view.size, context.hints
+    turns, anchor, size, hints = prompt.history.turns, view.anchor, view.size, context.hints
     if call.continuity == "rewritten":
         hints = replace(hints, last_call=True)
     callers_long = [at for at, long in prompt.callers_marks.items() if long]
@@ -44,7 +44,7 @@ def gather_inputs(call: CallInProgress, end: int, limit: float, hopeless: bool, 
         size=size,
         limit=limit,
         head=view.tokens(anchor),
-        kept=_keep_tokens(call) + max(sums[candidates.floor].copied - sums[anchor].copied, 0) * view.scale,
+        kept=_keep_tokens(call) + candidates.copied_tokens(),
         old_results=candidates.stubs_would_remove(candidates.floor),
         volatile=size - view.tokens(end),
         hits=candidates.hits,

@@ -1,5 +1,6 @@
 """What one batch of stubs could take from a range of the history, and what it takes for a budget."""
 
+from bisect import bisect_left, bisect_right
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -40,12 +41,12 @@ class StubBatch:
         drops = not results_only and view.prompt.may_drop_thinking and not view.thinking_in(0, start)
         self.thinking_to = max(finished * drops, layout.thinking_to)
         bounds = [] if results_only or not view.prompt.may_drop_turns else history.cuts
-        turns = (range(*pair) for pair in pairwise(at for at in bounds if start <= at <= finished))
-        self._turns = [turn for turn in turns if self._can_go(turn)]
+        turns, sums = pairwise(bounds[bisect_left(bounds, start) : bisect_right(bounds, finished)]), history.sums
+        with_large_call = (range(first, end) for first, end in turns if sums[end].large_calls > sums[first].large_calls)
+        self._turns = [turn for turn in with_large_call if self._can_go(turn)]
         inside = {index for turn in (*self._turns, *layout.dropped_turns) for index in turn}
         spared = inside | _still_needed(view, cut)
-        results = (i for i in range(start, cut) if history.is_shortenable(i) and history.blocks[i].kind == Kind.RESULT)
-        self._results = [index for index in results if index not in spared]
+        self._results = [at for at in range(start, cut) if sums[at + 1].gain > sums[at].gain and at not in spared]
         self._sent = np.array([self._sent_tokens(index) for index in self._results])
         self._least = np.array([history.stub_tokens(history.blocks[index].tokens) for index in self._results])
         large = [[index for index in turn if history.is_shortenable(index)] for turn in self._turns]
@@ -72,12 +73,11 @@ class StubBatch:
         return 0.0 if block.kind == Kind.THINKING else block.tokens - self._view.layout.stubs.get(index, ("", 0))[1]
 
     def _can_go(self, turn: range) -> bool:
-        """Whether it has a large call, and nothing that the rest of the history relies on."""
+        """Whether it has nothing that the rest of the history relies on."""
         history = self._view.prompt.history
         blocks = history.blocks[turn.start : turn.stop]
         return (
-            any(block.kind == Kind.CALL and history.is_shortenable(at) for at, block in zip(turn, blocks, strict=True))
-            and history.blocks[turn.start - 1].kind in (Kind.USER, Kind.RESULT)
+            history.blocks[turn.start - 1].kind in (Kind.USER, Kind.RESULT)
             and history.sums[turn.stop].copied == history.sums[turn.start].copied
             and self._referents.isdisjoint(turn)
             and all(one.kind.from_model or (one.kind == Kind.RESULT and one.replaceable) for one in blocks)

@@ -25,6 +25,8 @@ _QUOTED_BLOCKS = 2000
 def apply(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[PromptView | None]:
     """None when the summarizer failed or is late."""
     view = candidates.view
+    if edit.budget is not None:
+        yield from candidates.appraise()
     if edit.action == "compress":
         return (yield from _compress(edit, candidates, log))
     excerpts, tokens = excerpts_of(view, {} if edit.budget is None else candidates.for_summary(edit).spans())
@@ -54,7 +56,7 @@ def _compress(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[Promp
 
 def _stub(edit: Edit, candidates: Candidates, log: PlanLog) -> Routine[PromptView]:
     view, stub_batch = candidates.view, candidates.stub_batch(edit)
-    taken = stub_batch.taken(None if edit.budget is None else candidates.appraise(), edit.budget or 0.0)
+    taken = stub_batch.taken(None if edit.budget is None else candidates.appraisal, edit.budget or 0.0)
     keep, notes, blocks = (
         taken.selection.spans() if taken.selection else {},
         dict(view.layout.turn_notes),
@@ -106,7 +108,7 @@ def write_summary(edit: Edit, candidates: Candidates, log: PlanLog, excerpts: st
     unread = [*history.blocks[covered : layout.cut], *view.sent_blocks(layout.cut, cut)]
     seen, max_tokens = max(cut, candidates.sent_to), int(candidates.settings.summary_tokens / view.scale)
     kept = [*(text_block(Kind.RESULT, one, 0.0) for one in excerpts.split("\n\n[")[1:]), *view.sent_blocks(cut, seen)]
-    job = SummaryJob(history.blocks[:cut], covered, view.summary, max_tokens, unread, kept)
+    job = SummaryJob(history.blocks[:cut], covered, view.spelled.summary, max_tokens, unread, kept)
     on_prefix = route in ("cached", "native")
     end = candidates.sent_to if route == "cached" else cut
     read = view.tokens(end) - (0 if on_prefix else view.tokens(view.anchor))

@@ -1,11 +1,12 @@
 """Makes a request fit the window and the limits on attachments, giving up as little of the floor as will do."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from operator import sub
 
 from cacheplan.planner.decide.candidates import Candidates, Edit
+from cacheplan.planner.decide.long_chats import thinned
 from cacheplan.planner.decide.window import SizeLimits, fits, least_size, surely_too_large
 from cacheplan.planner.edit.apply import apply
 from cacheplan.planner.edit.layouts import with_stubs
@@ -55,19 +56,22 @@ def force_fit(candidates: Candidates, room: SizeLimits, log: PlanLog) -> Routine
     if view.size <= room.limit:
         return None
     recent = view.layout.generation and log.call - view.layout.made_on_call < _MIN_CALLS_BETWEEN_PAID_SUMMARIES
-    for edit in _edits_by_harm(candidates, room):
-        if edit.action == "summarize" and (recent or log.local_only or not candidates.can_summarize):
-            edit = edit._replace(route="local", fee_usd=0.0)
-        edited = None if log.summary_pending and edit.fee_usd else (yield from apply(edit, candidates, log))
-        if log.summary_pending and fits(view, room.window):
-            return None  # it probably fits, and the model's summary is better than ours
-        if edited is None and edit.route != "local":
-            edited = yield from apply(edit := edit._replace(route="local", fee_usd=0.0), candidates, log)
-        if edited is not None and fits(edited, room.limit):
-            if edit.copied is not None:
-                log.notes.append("some of the user's earlier messages could not fit the window and were left out")
-            return edited if edit.copied is None else _forced(edited, room), edit
-        recent = recent or edit.action == "summarize"
+    for floor, edits in _edits_by_harm(candidates, room):
+        if floor is not None:
+            yield from candidates.appraise(floor)
+        for edit in edits:
+            if edit.action == "summarize" and (recent or log.local_only or not candidates.can_summarize):
+                edit = edit._replace(route="local", fee_usd=0.0)
+            edited = None if log.summary_pending and edit.fee_usd else (yield from apply(edit, candidates, log))
+            if log.summary_pending and fits(view, room.window):
+                return None  # it probably fits, and the model's summary is better than ours
+            if edited is None and edit.route != "local":
+                edited = yield from apply(edit := edit._replace(route="local", fee_usd=0.0), candidates, log)
+            if edited is not None and fits(edited, room.limit):
+                if edit.copied is not None:
+                    log.notes.append("some of the user's earlier messages could not fit the window and were left out")
+                return edited if edit.copied is None else _forced(edited, room), edit
+            recent = recent or edit.action == "summarize"
     return None
 
 
@@ -77,35 +81,55 @@ def _forced(view: PromptView, room: SizeLimits) -> PromptView:
     return replace(edited, layout=replace(edited.layout, forced_window=room.window))
 
 
-def _edits_by_harm(candidates: Candidates, room: SizeLimits) -> Iterator[Edit]:
+def _edits_by_harm(candidates: Candidates, room: SizeLimits) -> Iterator[tuple[int | None, Iterator[Edit]]]:
+    """In groups, each with the floor, if any, that must be appraised before its edits are sized."""
     view, history, keep = candidates.view, candidates.view.prompt.history, candidates.settings.keep_tokens
     limit, cuts = room.limit, [candidates.floor]
     if view.size > room.window or not room.resends:
         cuts = sorted({*cuts, *(view.floor_cut(keep * share) for share in (0.5, 0.25, 0)), *history.cuts[-1:]})
     cuts = [cut for cut in cuts if cut > view.anchor and cut >= view.layout.cut]
-    candidates.settings = settings = candidates.settings.model_copy(
+    candidates.settings = candidates.settings.model_copy(
         update={
             "summary_tokens": int(max(min(candidates.settings.summary_tokens, (limit - least_size(view)) / 4), 100))
         }
     )
-    for cut, goals in [(cut, _GOALS) for cut in cuts[:1]] + [(cut, (goal,)) for goal in _GOALS for cut in cuts[1:]]:
-        candidates.appraise(cut)
-        # What is worth keeping gives way first, and then what is essential.
-        for budget, goal in product((_KEPT_SHARE * limit, 0.0, None), goals):
-            edits = candidates.compress(cut, budget=budget), candidates.summarize(cut, budget=budget)
-            yield from (edit for edit in edits if edit.size <= goal * limit and edit.size < view.size)
+    for cut in cuts[:1]:
+        yield cut, _for_a_long_chat(candidates, cut, room)
+        yield cut, _within(candidates, cut, limit, _GOALS)
+    yield from ((cut, _within(candidates, cut, limit, [goal])) for goal in _GOALS for cut in cuts[1:])
     # Where a refusal can be recovered from, not even a lower bound will do: the window itself could be out of date.
-    if not (room.refused or (not room.resends and surely_too_large(view, room))):
+    if room.refused or (not room.resends and surely_too_large(view, room)):
+        yield None, _without_users_text(candidates, cuts, limit)
+
+
+def _within(candidates: Candidates, cut: int, limit: float, goals: Iterable[float]) -> Iterator[Edit]:
+    """What is worth keeping gives way first, and then what is essential."""
+    for budget, goal in product((_KEPT_SHARE * limit, 0.0, None), goals):
+        edits = candidates.compress(cut, budget=budget), candidates.summarize(cut, budget=budget)
+        yield from (edit for edit in edits if edit.size <= goal * limit and edit.size < candidates.view.size)
+
+
+def _for_a_long_chat(candidates: Candidates, cut: int, room: SizeLimits) -> Iterator[Edit]:
+    """Where the user's messages leave no room to go on, and the caller's own request would surely be refused."""
+    view = candidates.view
+    if candidates.summarize(cut).size <= _GOALS[0] * room.limit:
         return
-    # Last of all the user's own old messages go, the longest first: those are the least likely to be instructions.
+    if (copied := thinned(view, cut, room.window)) is not None and surely_too_large(view.unedited, room):
+        edit = candidates.summarize(cut, copied=copied, budget=0.0)
+        yield from [edit] * (edit.size <= _GOALS[0] * room.limit)
+
+
+def _without_users_text(candidates: Candidates, cuts: Sequence[int], limit: float) -> Iterator[Edit]:
+    """The user's own old messages go, the longest first: those are the least likely to be instructions."""
+    view, history = candidates.view, candidates.view.prompt.history
     for cut in cuts:
         copied = sorted(
             (i for i in range(view.anchor, cut) if history.is_copied(i)), key=lambda i: history.blocks[i].tokens
         )
-        excess = candidates.summarize(cut).size - _GOALS[0] * limit
+        excess = candidates.summarize(cut, copied=tuple(copied)).size - _GOALS[0] * limit
         while copied and excess > 0:
             excess -= history.blocks[copied.pop()].tokens * view.scale
-        if excess <= 0 or (cut == cuts[-1] and excess + settings.summary_tokens < limit):
+        if excess <= 0 or (cut == cuts[-1] and excess + candidates.settings.summary_tokens < limit):
             yield candidates.summarize(cut, copied=tuple(sorted(copied)))
 
 

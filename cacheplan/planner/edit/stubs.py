@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from cacheplan.errors import SpecialistError
-from cacheplan.planner.effects import Compress, Routine
+from cacheplan.planner.effects import Compress, Routine, paced
 from cacheplan.planner.log import PlanLog, SpecialistRun
 from cacheplan.planner.protocols import RECALL_TOOL, CompressJob, Excerpt
 from cacheplan.planner.request.history import STUB_LABEL_TOKENS
@@ -29,36 +29,35 @@ def shorten(
 ) -> Routine[dict[int, tuple[Quotation, float]]]:
     """By block, a labelled replacement of about its budget in tokens, with the spans to `keep`, and what it saves."""
     history, sizes = view.prompt.history, view.prompt.sizes
-    excerpts = []
-    for index, budget in budgets.items():
+
+    def excerpt_of(index: int) -> Excerpt:
         block, call = history.blocks[index], history.callers[index]
         # Data may stand before the question that it was retrieved for.
         around = history.blocks[max(index - _QUESTION_BLOCKS, 0) : index + _QUESTION_BLOCKS * block.is_data]
         asked = latest_question([one for one in around if one.message <= block.message]) if mode == "old" else ""
         origin = (call.tool, call.text) if call else ("", "")
-        excerpts.append(
-            Excerpt(
-                block.text,
-                budget / sizes.per_estimate(block),
-                *origin,
-                asked,
-                with_surroundings(block.text, keep.get(index, ())),
-            )
-        )
-    texts = (yield from run_compressor(CompressJob(mode, excerpts, question, must_fit), log)) if excerpts else ()
-    stubs: dict[int, tuple[Quotation, float]] = {}
-    for index, text in zip(budgets, texts, strict=True):
-        block = history.blocks[index]
+        kept = with_surroundings(block.text, keep.get(index, ()))
+        return Excerpt(block.text, budgets[index] / sizes.per_estimate(block), *origin, asked, kept)
+
+    def stub_of(index: int) -> tuple[Quotation, float] | None:
+        block, text = history.blocks[index], texts[index]
         if text == block.text and not block.media_bytes and mode != "old":
-            continue
+            return None
         if lacking := [(start, end) for start, end in keep.get(index, ()) if block.text[start:end] not in text]:
             text += "\n" + excerpt(block.text, lacking)
         tokens = sizes.of_stub(text, block, budgets[index]) + STUB_LABEL_TOKENS
-        if tokens < block.tokens or block.media_bytes:
-            label = "" if mode == "lossless" else _label(view, index)
-            before, after = _margins(history.blocks, index)
-            stubs[index] = (before + label, *as_quotation(text, {index: block}), *after), block.tokens - tokens
-    return stubs
+        if tokens >= block.tokens and not block.media_bytes:
+            return None
+        label = "" if mode == "lossless" else _label(view, index)
+        before, after = _margins(history.blocks, index)
+        return (before + label, *as_quotation(text, {index: block}), *after), block.tokens - tokens
+
+    if not budgets:
+        return {}
+    job = CompressJob(mode, (yield from paced(excerpt_of, budgets)), question, must_fit)
+    texts = dict(zip(budgets, (yield from run_compressor(job, log)), strict=True))
+    stubs = yield from paced(stub_of, budgets)
+    return {index: stub for index, stub in zip(budgets, stubs, strict=True) if stub}
 
 
 def run_compressor(job: CompressJob, log: PlanLog) -> Routine[Sequence[str]]:

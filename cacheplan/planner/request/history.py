@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cacheplan.planner.request.machine_text import is_command_output, is_data_notice
 from cacheplan.planner.settings import Settings
+from cacheplan.planner.state.spelled import NOTHING_SPELLED
 from cacheplan.planner.value.passages import Span
 from cacheplan.planner.value.scan import Scan
 from cacheplan.providers.blocks import Block, Kind, Link
@@ -48,6 +49,15 @@ class Sums(NamedTuple):
     """Every `Link` flag so far."""
 
 
+class Findings(NamedTuple):
+    """What one result holds that an edit may have to keep."""
+
+    flags: tuple[Span, ...]
+    users_words: tuple[Span, ...] = ()
+    is_instructions: bool = False
+    is_command: bool = False
+
+
 class History:
     """A conversation's blocks, which never change. A position counts the blocks before it."""
 
@@ -58,13 +68,14 @@ class History:
         "cuts",
         "ends",
         "fault",
-        "flags",
+        "findings",
         "opaque",
         "open_calls",
         "referents",
         "scan_bytes",
         "scans",
         "settings",
+        "spelled",
         "sums",
         "turn_ends",
         "turns",
@@ -75,10 +86,12 @@ class History:
         self.blocks: list[Block] = []
         self.callers: list[Block | None] = []
         """For each result, its call."""
-        self.scans: list[Scan | None] = []
-        self.flags: list[tuple[Span, ...]] = []
-        """Both are of the first blocks, and are filled in only when an edit is in sight."""
+        self.scans: dict[int, Scan] = {}
+        self.findings: list[Findings | None] = []
+        """Both are by block, and are filled in only when an edit is in sight. They are replaced, never changed."""
         self.scan_bytes = 0
+        self.spelled = NOTHING_SPELLED
+        """The texts of the last layout that was sent."""
         self.chain = [""]
         self.ends = [0.0]
         self.sums = [Sums()]
@@ -105,11 +118,13 @@ class History:
             new.referents = {at: referent for at, referent in self.referents.items() if at < start}
             new.opaque = self.opaque if self.opaque is not None and self.opaque < start else None
             new.fault = self.fault if self.fault and self.fault[0] < start else None
+            new.scans = {index: scan for index, scan in self.scans.items() if index < start}
+            new.findings = self.findings[:start]
         else:
             new.referents, new.opaque, new.fault = self.referents, self.opaque, self.fault
-            new.open_calls = dict(self.open_calls)
-        new.blocks, new.callers, new.scans = self.blocks[:start], self.callers[:start], self.scans[:start]
-        new.flags, new.scan_bytes = self.flags[:start], self.scan_bytes
+            new.open_calls, new.scans, new.findings = dict(self.open_calls), self.scans, self.findings
+        new.blocks, new.callers = self.blocks[:start], self.callers[:start]
+        new.scan_bytes, new.spelled = self.scan_bytes, self.spelled
         new.chain, new.ends, new.sums = self.chain[: start + 1], self.ends[: start + 1], self.sums[: start + 1]
         turns = bisect_left(self.turns, start)
         new.turns, new.turn_ends = self.turns[:turns], self.turn_ends[:turns]
@@ -137,7 +152,7 @@ class History:
 
     def is_shortenable(self, index: int) -> bool:
         """Whether it is a result or a call that is large enough to be worth an edit."""
-        before, after = self.sums[index : index + 2]
+        before, after = self.sums[index], self.sums[index + 1]
         return after.gain > before.gain or after.large_calls > before.large_calls
 
     def stub_tokens(self, tokens: float) -> float:

@@ -16,7 +16,7 @@ from cachetools import LRUCache
 
 from cacheplan.planner.assemble.assembler import Assembler, Propose
 from cacheplan.planner.assemble.messages import may_split, ordered, proposals_for, split_up
-from cacheplan.planner.effects import Routine
+from cacheplan.planner.effects import Routine, paced
 from cacheplan.planner.request import memory
 from cacheplan.planner.request.declarations import Message, Signers, read_declared
 from cacheplan.planner.request.heads import HeadKeys
@@ -163,7 +163,7 @@ class Snapshots:
             new = new if reordered is None else new.start(reordered)
 
         diverged, added = len(new.messages), list[Block]()
-        unread = [as_given(index) for index in range(diverged, len(messages))]
+        unread = yield from paced(as_given, range(diverged, len(messages)))
         if declared := [read for read in unread if read.sections]:
             new.has_parts |= any(one.assembly for read in declared for each in read.sections.values() for one in each)
             if assembler and (
@@ -174,9 +174,12 @@ class Snapshots:
         goes_on = 0 < diverged == len(old.messages)  # and so shares its new messages with no other conversation
         if assembler and not goes_on and (splits := _split_proposals(unread, new, assembler, dialect, sizer)):
             new.shapes = new.shapes | (yield from assembler.settled(splits))
-        for index, given in enumerate(unread, diverged):
-            new.put(index, messages[index], read := split_up(dialect, given, new.shapes, sizer))
-            added += read.blocks
+
+        def add(index: int) -> None:
+            new.put(index, messages[index], read := split_up(dialect, unread[index - diverged], new.shapes, sizer))
+            added.extend(read.blocks)
+
+        yield from paced(add, range(diverged, len(messages)))
         if added or diverged < len(old.messages):
             new.history = old.history.extended(added, old.first_block(diverged), dialect.results_come_first)
         if diverged and old.first_block(diverged) >= max(old.history.turn_ends[-1:], default=0):
@@ -257,7 +260,7 @@ def _is_call(block: Block) -> bool:
 
 
 def _bytes_held(snapshot: Snapshot) -> int:
-    return _SNAPSHOT_BYTES + sum(snapshot.sizes) + snapshot.history.scan_bytes
+    return _SNAPSHOT_BYTES + sum(snapshot.sizes) + snapshot.history.scan_bytes + snapshot.history.spelled.bytes_held
 
 
 def _fingerprint(value: Any, ignored: tuple[str, ...], depth: int = 0) -> int:

@@ -13,8 +13,8 @@ from cacheplan.cost_models.models import Model
 from cacheplan.planner.protocols import RECALL_TOOL
 from cacheplan.planner.request.estimates import ESTIMATES, SizeEstimates
 from cacheplan.planner.request.history import History
-from cacheplan.planner.state.quotations import spelled_out
 from cacheplan.planner.state.records import NO_EDITS, Layout
+from cacheplan.planner.state.spelled import NOTHING_SPELLED, Spelled
 from cacheplan.providers.blocks import Block, Kind, Link, text_block
 from cacheplan.providers.cache import CacheKeys, Point
 from cacheplan.providers.limits import MediaLimits
@@ -323,36 +323,23 @@ class PromptView:
         position = bisect_right(history.ends, history.ends[-1] - keep_tokens / self.scale) - 1
         return history.cut_before(position)
 
-    def replacements(self) -> Iterator[tuple[Block, str]]:
-        """Each block that a stub replaces, with the stub's text."""
-        blocks = self.prompt.history.blocks
-        return ((blocks[index], self.stub(index)) for index, (text, _) in self.layout.stubs.items() if text)
-
-    def stub(self, index: int) -> str:
-        """Empty for a block that has none."""
-        return spelled_out(self.layout.stubs.get(index, ("",))[0], self.prompt.history.blocks)
-
-    def turn_notes(self) -> Iterator[tuple[range, str]]:
-        """Each turn that is left out, with the note that stands for it."""
-        for start, (end, note) in self.layout.turn_notes.items():
-            yield range(start, end), spelled_out(note, self.prompt.history.blocks)
-
     @property
-    def summary(self) -> str:
-        return spelled_out(self.layout.summary, self.prompt.history.blocks)
-
-    @property
-    def excerpts(self) -> str:
-        """Those that are sent beside the summary."""
-        return spelled_out(self.layout.excerpts, self.prompt.history.blocks)
+    def spelled(self) -> Spelled:
+        """The texts that the layout puts in place of what it removes."""
+        history = self.prompt.history
+        if not self.layout.id:
+            return NOTHING_SPELLED
+        if history.spelled.layout_id != self.layout.id:
+            history.spelled = Spelled.of(self.layout, history.blocks)
+        return history.spelled
 
     def sent_blocks(self, start: int, end: int) -> Iterator[Block]:
         """The blocks of a range after the summary, with stubs in place of what they replace and without thinking."""
-        notes = {turn.start: note for turn, note in self.turn_notes()}
+        stubs, notes = self.spelled.stubs, {turn.start: note for turn, note in self.spelled.turn_notes}
         for index, block in enumerate(self.prompt.history.blocks[start:end], start):
             if index in notes:
                 yield text_block(Kind.RESULT, notes[index], block.tokens - self.layout.stubs[index][1])
             elif index in self.layout.stubs:
-                yield replace(block, text=self.stub(index), tokens=block.tokens - self.layout.stubs[index][1])
+                yield replace(block, text=stubs.get(index, ""), tokens=block.tokens - self.layout.stubs[index][1])
             elif block.kind != Kind.THINKING:
                 yield block

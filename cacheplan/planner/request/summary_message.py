@@ -47,8 +47,8 @@ def summary_parts(source: ParsedRequest, view: PromptView) -> list[Json]:
     live = sorted({*asked, *(index for index in numbered if index > first)})
     past = sorted({*said, *numbered} - {*live})
     record = [
-        _quoted(view.summary),
-        _quoted(view.excerpts),
+        _quoted(view.spelled.summary),
+        _quoted(view.spelled.excerpts),
         "Earlier messages, verbatim and oldest first:" * bool(past),
     ]
     opening = "\n\n".join(filter(None, [_FRAME, *record]))

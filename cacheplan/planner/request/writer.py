@@ -31,7 +31,8 @@ def render(
     def message_at(position: int) -> int:
         return blocks[position].message if position < len(blocks) else len(messages)
 
-    for block, text in view.replacements():
+    for index, text in view.spelled.stubs.items():
+        block = blocks[index]
         given = replace(block, kind=Kind.USER) if block.is_data else block
         messages[block.message] = dialect.replaced(messages[block.message], given, text)
     summary = summary_parts(source, view) if layout.cut else []
@@ -63,7 +64,7 @@ def render(
         for at in {block.message for block in blocks[layout.cut : thinking_to] if block.kind == thinking}:
             messages[at] = dialect.without_thinking(messages[at])
 
-    for turn, text in view.turn_notes():
+    for turn, text in view.spelled.turn_notes:
         first, after = message_at(turn.start), message_at(turn.stop)
         messages[first:after] = [*dialect.with_user_text([], text), *[_LEFT_OUT] * (after - first - 1)]
 

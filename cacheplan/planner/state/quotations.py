@@ -1,8 +1,9 @@
 """Text that is stored as positions in the caller's history, so that what it quotes never reaches the store."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import TypeAlias
 
 from cacheplan.planner.value.passages import quotable
@@ -36,12 +37,13 @@ def as_quotation(text: str, sources: Mapping[int, Block]) -> Quotation:
     texts = {index: quotable(block) for index, block in sources.items()}
     texts |= {~index: block.text for index, block in sources.items() if block.kind == Kind.CALL}
     pieces: list[str | Position] = []
+    everything = _Joined(texts)
     for part in filter(None, _PIECE.split(text)):
         last = pieces[-1] if pieces else ""
         if not isinstance(last, str) and texts[last[0]].startswith(part, last[2]):
             pieces[-1] = last[0], last[1], last[2] + len(part)
             continue
-        for piece in [part] if _PIECE.fullmatch(part) else _located(part, texts):
+        for piece in [part] if _PIECE.fullmatch(part) else _located(part, everything):
             if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
                 pieces[-1] += piece
             elif piece:
@@ -49,24 +51,37 @@ def as_quotation(text: str, sources: Mapping[int, Block]) -> Quotation:
     return tuple(storable(one) if isinstance(one, str) else one for one in pieces)
 
 
-def _located(line: str, texts: Mapping[int, str]) -> Iterator[str | Position]:
+class _Joined:
+    """Many texts, searched as one."""
+
+    def __init__(self, texts: Mapping[int, str]) -> None:
+        self.text, self._indexes = "\n".join(texts.values()), list(texts)  # no piece that is looked for spans lines
+        self._starts = list(accumulate((len(text) + 1 for text in texts.values()), initial=0))
+
+    def position(self, start: int, length: int) -> Position:
+        number = bisect_right(self._starts, start) - 1
+        start -= self._starts[number]
+        return self._indexes[number], start, start + length
+
+
+def _located(line: str, texts: _Joined) -> Iterator[str | Position]:
     """A summary puts a mark and a name before what it quotes."""
-    for start in [0, *(space.end() for space in islice(re.finditer(" ", line), _LEADING_WORDS))]:
-        if (len(line) - start >= _SHORTEST or not start) and (found := _find(line[start:], texts)):
-            yield from (line[:start], found)
-            return
+    spaces = (space.end() for space in islice(re.finditer(" ", line), _LEADING_WORDS))
+    starts, found = [0, *(start for start in spaces if len(line) - start >= _SHORTEST)], None
+    # The shortest ending first: a search that fails reads everything, and after one the longer would fail too.
+    for start in reversed(starts):
+        if (at := texts.text.find(line[start:], max(found[1] - len(line), 0) if found else 0)) < 0:
+            break
+        found = start, at
+    if found:
+        yield from (line[: found[0]], texts.position(found[1], len(line) - found[0]))
+        return
     pieces = _WORD.split(line)
     for before, word in zip(pieces[::2], pieces[1::2], strict=False):
         is_plain = word.isalpha() and len(word) <= _LONGEST_PLAIN_WORD and not _BEFORE_A_VALUE.search(before)
-        yield from (before, (not is_plain and _find(word, texts)) or word)
+        at = -1 if is_plain else texts.text.find(word)
+        yield from (before, word if at < 0 else texts.position(at, len(word)))
     yield pieces[-1]
-
-
-def _find(piece: str, texts: Mapping[int, str]) -> Position | None:
-    for index, text in texts.items():
-        if (start := text.find(piece)) >= 0:
-            return index, start, start + len(piece)
-    return None
 
 
 def storable(text: str) -> str:

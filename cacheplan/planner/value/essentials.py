@@ -7,13 +7,13 @@ warnings of a result that cannot be had again.
 import re
 from collections.abc import Iterator
 
-from cacheplan.planner.request.history import History
+from cacheplan.planner.request.history import Findings, History
 from cacheplan.planner.state.quotations import Position
 from cacheplan.planner.value.file_contents import shows_file_contents
 from cacheplan.planner.value.flags import flags_in
-from cacheplan.planner.value.passages import Span, arguments_of, quotable
+from cacheplan.planner.value.passages import arguments_of, quotable
 from cacheplan.planner.value.todos import open_todos
-from cacheplan.providers.blocks import Block, Kind
+from cacheplan.providers.blocks import Block
 
 _INSTRUCTIONS_FILE = re.compile(r"\b(?:AGENTS|CLAUDE|GEMINI|SKILL|CONVENTIONS|copilot-instructions)\.md\b|\.\w+rules\b")
 _USER_SPEAKS = re.compile(r"ser (?:said|sent the following|has answered|provided the following)[^<]{0,4000}")
@@ -21,32 +21,38 @@ _COMMAND_KEYS = ("command", "commands", "cmd", "script", "chars")
 
 
 def essentials(history: History, end: int, recalls: bool) -> Iterator[Position]:
-    """By block, among those before `end`. With `recalls`, a result can be had again whatever its tool."""
-    blocks, latest = history.blocks, _latest_by_call(history)
-    history.flags += (_flags_of(history, index) for index in range(len(history.flags), end))
+    """By block, among those before `end`, which have their `findings`.
+
+    With `recalls`, a result can be had again whatever its tool.
+    """
+    blocks, callers = history.blocks, history.callers
     for index in {index for todo in open_todos(blocks) for index in todo.places if index < end}:
         yield index, 0, len(quotable(blocks[index]))
-    for index, (block, call) in enumerate(zip(blocks[:end], history.callers, strict=False)):
-        if block.is_data and not recalls:
-            yield from ((index, *span) for span in history.flags[index])
-        if call is None or block.kind != Kind.RESULT:
-            continue
-        is_latest = latest[call.tool, call.text] == index
-        if is_latest and _reads_instructions(call):
-            yield index, 0, len(block.text)
-        yield from ((index, *found.span()) for found in _USER_SPEAKS.finditer(block.text))
+    found = [(index, one) for index, one in enumerate(history.findings[:end]) if one]
+    latest = _latest_by_call(history) if found else {}
+    for index, one in found:
+        is_latest = (call := callers[index]) is None or latest[call.tool, call.text] == index
+        if is_latest and one.is_instructions:
+            yield index, 0, len(blocks[index].text)
+        yield from ((index, *span) for span in one.users_words)
         # A command that was run again has a newer outcome.
-        if history.flags[index] and not recalls and (is_latest or not _is_command(call)):
-            yield from ((index, *span) for span in history.flags[index])
+        if not recalls and (is_latest or not one.is_command):
+            yield from ((index, *span) for span in one.flags)
 
 
-def _flags_of(history: History, index: int) -> tuple[Span, ...]:
-    call = history.callers[index]
-    if history.blocks[index].is_data:
-        return tuple(flags_in(history.blocks[index].text, from_command=True))
-    if call is None or is_repeatable(call, history):
-        return ()
-    return tuple(flags_in(history.blocks[index].text, _is_command(call)))
+def findings_in(history: History, index: int) -> Findings | None:
+    """None for a block with nothing essential."""
+    block, call = history.blocks[index], history.callers[index]
+    if block.is_data:
+        found = Findings(tuple(flags_in(block.text, from_command=True)))
+    elif call is None:
+        return None
+    else:
+        is_command = _is_command(call)
+        flags = () if is_repeatable(call, history) else tuple(flags_in(block.text, is_command))
+        users_words = tuple(said.span() for said in _USER_SPEAKS.finditer(block.text))
+        found = Findings(flags, users_words, _reads_instructions(call), is_command)
+    return found if found.flags or found.users_words or found.is_instructions else None
 
 
 def _is_command(call: Block) -> bool:

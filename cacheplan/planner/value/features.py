@@ -1,6 +1,6 @@
 """Describes each old passage by the numbers from which its need is estimated. None depends on a tool's name."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from cacheplan.planner.request.history import History
 from cacheplan.planner.value.scan import Array, Hashes, Scan
 from cacheplan.providers.blocks import Kind
 
-_RECENT_TURNS = 3
+_RECENT_TURNS, _NEIGHBOURS = 3, 4
 _NEVER = 200.0
 """Turns since something that has not happened."""
 
@@ -30,20 +30,21 @@ def describe(history: History, scans: Sequence[Scan], first: int, floor: int, sc
     indexes = np.arange(first, len(history.blocks))
     counts = np.array([len(one.bounds) - 1 for one in scans])
     block = np.arange(len(scans)).repeat(counts)  # by passage
-    kinds = np.array([one.kind for one in history.blocks[first:]])
-    stays = np.array([index >= floor or history.is_copied(index) for index in indexes.tolist()])
+    kinds = np.fromiter([one.kind for one in history.blocks[first:]], np.int8)
+    stays = (indexes >= floor) | (np.diff([one.copied for one in history.sums[first:]]) > 0)
     turns_ago = len(history.turns) - np.searchsorted(history.turns, indexes, "right")
-    starts, ends = (np.concatenate([one.bounds[part] for one in scans]) for part in (slice(-1), slice(1, None)))
-    lengths = np.array([max(one.bounds[-1], 1) for one in scans])[block]
+    bounds, at = np.concatenate([one.bounds for one in scans]), np.arange(len(block))
+    starts, ends = bounds[at + block], bounds[at + block + 1]
+    lengths = np.maximum(bounds[np.cumsum(counts + 1) - 1], 1)[block]
     block_tokens = np.array([one.tokens for one in scans])[block] * scale
     tokens = block_tokens * (ends - starts) / lengths
 
     offsets = np.cumsum(counts) - counts
-    places = _Places(block, kinds[block], stays[block], turns_ago[block])
+    near = np.maximum(at - _NEIGHBOURS, offsets[block]), np.minimum(at + _NEIGHBOURS + 1, (offsets + counts)[block])
+    places = _Places(block, kinds[block], stays[block], turns_ago[block], near)
     last_said = max(np.flatnonzero(kinds == Kind.USER).tolist(), default=-1)
     by_block, files = _block_features(history, scans, first, turns_ago)
     columns = [
-        *by_block[block].T,
         np.log1p(block_tokens),
         np.log1p(tokens),
         starts / lengths,
@@ -53,26 +54,25 @@ def describe(history: History, scans: Sequence[Scan], first: int, floor: int, sc
         *_name_features(_joined([one.names for one in scans], offsets), places, last_said, files),
     ]
     old = ~places.stays & (places.kind != Kind.THINKING)
-    features = np.stack(columns, axis=1, dtype=np.float32)[old]
+    features = np.hstack([by_block[block[old]], np.array(columns, np.float32).T[old]], dtype=np.float32)
     return OldPassages(indexes[block][old], starts[old], ends[old], tokens[old], features)
 
 
 class _Places(NamedTuple):
-    """By passage: its block, that block's kind, whether it stays in the prompt, and its age."""
+    """By passage: its block, that block's kind, whether it stays in the prompt, its age, and its neighbours."""
 
     block: Array
     kind: Array
     stays: Array
     turns_ago: Array
+    near: tuple[Array, Array]
 
     def total(self, passages: Array, amounts: Array | None = None) -> Array:
         return np.bincount(passages, amounts, len(self.block))
 
     def around(self, amounts: Array) -> Array:
         """The mean over each passage's neighbours in its block, since work on a file stays near where it was."""
-        sums, at = np.concatenate([[0], np.cumsum(amounts)]), np.arange(len(amounts))
-        low = np.maximum(at - 4, np.searchsorted(self.block, self.block))
-        high = np.minimum(at + 5, np.searchsorted(self.block, self.block, "right"))
+        sums, (low, high) = np.concatenate([[0], np.cumsum(amounts)]), self.near
         return np.asarray((sums[high] - sums[low]) / (high - low))
 
     def in_block(self, amounts: Array) -> Array:
@@ -138,17 +138,30 @@ def _name_features(hashes: Hashes, places: _Places, last_said: int, files: Array
     of_user = rarity * (names.count(places.block[at] == last_said) > 0)
     of_tools = rarity * (names.count(~older & (kind == Kind.RESULT)) > 0)
     topical = [places.total(at, amounts) for amounts in (of_agent, of_user, of_tools)]
+    is_named = np.zeros_like(only_here)
+    is_named[only_here & is_path] = np.isin(hashes.values[only_here & is_path], files)
     alone = (
         only_here & is_path,
         only_here & ~is_path,
         only_here * np.log(count),
         only_here * np.log1p(names.count(in_call)),
         only_here * np.log1p(names.count(is_said)),
-        only_here * np.isin(hashes.values, files),
+        is_named,
         (count > 1) * (names.count(places.stays[at]) == 0) / count,
     )
     amounts = [*(places.total(at, one) for one in alone), *topical, *map(places.around, topical)]
     return [np.log1p(one) for one in (*amounts, *map(places.in_block, topical))]
+
+
+class _Work(NamedTuple):
+    """What a call does, and what other calls have done with the file that they name most."""
+
+    writes: bool = False
+    is_repeated: bool = False
+    files: int = 0
+    uses: Sequence[int] = ()
+    edits: Sequence[int] = ()
+    mentioned_ago: float = _NEVER
 
 
 def _block_features(history: History, scans: Sequence[Scan], first: int, turns_ago: Array) -> tuple[Array, Array]:
@@ -164,7 +177,7 @@ def _block_features(history: History, scans: Sequence[Scan], first: int, turns_a
                 named.setdefault(file, []).append(at)
                 if one.writes:
                     written.setdefault(file, []).append(at)
-        elif block.kind != Kind.RESULT:
+        elif block.kind != Kind.RESULT and len(one.names.values):
             mentioned.update(dict.fromkeys(one.names.values.tolist(), ago[at]))
     tasks = [
         end - first
@@ -175,32 +188,35 @@ def _block_features(history: History, scans: Sequence[Scan], first: int, turns_a
     task_age = ago[tasks[-1]] if tasks else _NEVER
     state = (task_age, ago[writes[-1]] if writes else _NEVER, sum(ago[at] < 10 for at in writes))
 
-    rows = []
-    for at, (block, one) in enumerate(zip(blocks, scans, strict=True)):
-        call = call_at.get(id(history.callers[first + at] or block))
-        files = () if call is None else scans[call].files
-        uses, edits = (
-            max((by_file.get(file, []) for file in files), key=len, default=[]) for by_file in (named, written)
+    def of_call(call: int) -> _Work:
+        files, last = scans[call].files, last_alike[blocks[call].tool, blocks[call].text]
+        if not files:
+            return _Work(scans[call].writes, last > call)
+        uses, edits = (max([by_file.get(file, []) for file in files], key=len) for by_file in (named, written))
+        mention = min([mentioned.get(file, _NEVER) for file in files])
+        return _Work(scans[call].writes, last > call, len(files), uses, edits, mention)
+
+    work_by_call, no_work = {key: of_call(at) for key, at in call_at.items()}, _Work()
+    rows: list[float] = []
+    for at, (block, caller, one) in enumerate(zip(blocks, history.callers[first:], scans, strict=True)):
+        is_write, is_repeated, files, uses, edits, mention = work_by_call.get(id(caller or block), no_work)
+        rows += (
+            block.kind == Kind.RESULT,
+            block.kind == Kind.CALL,
+            one.numbered,
+            is_write,
+            is_repeated,
+            files,
+            ago[at],
+            max(history.ends[-1] - history.ends[first + at + 1], 0) / 1000,
+            len(tasks) - bisect_right(tasks, at),
+            len(uses),
+            len(edits),
+            len(uses) - bisect_right(uses, at),
+            len(edits) - bisect_right(edits, at),
+            ago[uses[-1]] if uses else _NEVER,
+            ago[edits[-1]] if edits else _NEVER,
+            mention,
+            *state,
         )
-        rows.append(
-            (
-                block.kind == Kind.RESULT,
-                block.kind == Kind.CALL,
-                one.numbered,
-                call is not None and scans[call].writes,
-                call is not None and last_alike[blocks[call].tool, blocks[call].text] > call,
-                len(files),
-                ago[at],
-                max(history.ends[-1] - history.ends[first + at + 1], 0) / 1000,
-                len(tasks) - bisect_right(tasks, at),
-                len(uses),
-                len(edits),
-                len(uses) - bisect_left(uses, at + 1),
-                len(edits) - bisect_left(edits, at + 1),
-                ago[uses[-1]] if uses else _NEVER,
-                ago[edits[-1]] if edits else _NEVER,
-                min((mentioned.get(file, _NEVER) for file in files), default=_NEVER),
-                *state,
-            )
-        )
-    return np.log1p(np.array(rows, float)), np.array(list(named), np.int64)
+    return np.log1p(np.fromiter(rows, float).reshape(len(blocks), -1)), np.array(list(named), np.int64)

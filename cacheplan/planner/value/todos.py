@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
@@ -49,7 +50,7 @@ def open_todos(blocks: Sequence[Block]) -> list[Todo]:
                 items[key] = worded._replace(status=item.status)
         elif _ADDS_ONE.match(block.tool):
             added[block.call_id] = Todo("pending", _item(arguments).wording, places=(index,))
-        elif _ABOUT_TASKS.search(block.tool) and (change := _item(arguments)).status:
+        elif _is_about_tasks(block.tool) and (change := _item(arguments)).status:
             for items in lists.values():
                 if change.id in items:
                     items[change.id] = items[change.id]._replace(status=change.status)
@@ -58,11 +59,19 @@ def open_todos(blocks: Sequence[Block]) -> list[Todo]:
 
 
 def _arguments(call: Block) -> dict[str, Any]:
+    """Empty for the many calls that plainly have no list, no checkbox and no item."""
+    if "[" not in call.text and not _is_about_tasks(call.tool):
+        return {}
     try:
         arguments = orjson.loads(call.text)
     except orjson.JSONDecodeError:  # Free-form tools take plain text.
         return {}
     return arguments if isinstance(arguments, dict) else {}
+
+
+@lru_cache(maxsize=1024)
+def _is_about_tasks(tool: str) -> bool:
+    return bool(_ABOUT_TASKS.search(tool))
 
 
 def _lists(arguments: dict[str, Any], tool: str) -> Iterator[list[Todo]]:

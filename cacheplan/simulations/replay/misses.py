@@ -67,13 +67,12 @@ class LoggedBlocks:
         holders, hides = fact.holders[::-1], view.layout.hides
         if any(not hides(place) for holder in holders for place in self._places[holder]):
             return True
+        spelled = view.spelled
         if view.layout.id != self._layout_id:
-            self._layout_id, self._summary = (
-                view.layout.id,
-                "\n".join([view.summary, view.excerpts, *(note for _, note in view.turn_notes())]),
-            )
+            self._layout_id = view.layout.id
+            self._summary = "\n".join([spelled.summary, spelled.excerpts, *(note for _, note in spelled.turn_notes)])
         for holder in holders:
-            for shown in (self._summary, *map(view.stub, self._places[holder])):
+            for shown in (self._summary, *(spelled.stubs.get(place, "") for place in self._places[holder])):
                 if fact.text in shown and (is_line or stands_whole(fact.text, readable(self.blocks[holder]), shown)):
                     return True
         return False

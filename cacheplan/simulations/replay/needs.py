@@ -14,9 +14,10 @@ This definition shares no code with the planner and the specialists that it judg
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import starmap
 from typing import NamedTuple
 
 import orjson
@@ -25,6 +26,7 @@ from cacheplan.providers.blocks import Block, Kind
 from cacheplan.simulations.trace import Trace
 
 _WORD = re.compile(r"[\w./-]{3,}")
+_WORD_BYTES = bytes(byte if byte > 127 or _WORD.match(chr(byte) * 3) else 32 for byte in range(256))
 _LONGEST_WORD = 300
 _FILE_OR_VERSION = re.compile(r"[\w-]{2,}(?:\.[\w-]+)*\.[a-z]{1,4}|\d+\.\d+\.[\d.]+")
 _IDENTIFIER = re.compile(r"[^\W_]_|_[^\W_]|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|\d{2}(?!000)\d{3}(?!\d)|\d-\d\d-\d")
@@ -74,15 +76,14 @@ def needs_of(trace: Trace) -> list[list[Need]]:
     if trace.needs is not None:
         return trace.needs
     head = "\n".join(block.text for block in trace.head)
-    in_head, history, needs = _held(head), _History(), []
-    for call, inherited in zip(trace.calls, inherited_blocks(trace), strict=True):
+    uses = [_Use.of(call.reply) for call in trace.calls]
+    in_head, history, needs = _held(head), _History(uses), []
+    for call, use, inherited in zip(trace.calls, uses, inherited_blocks(trace), strict=True):
         history.cut(inherited)
         history.extend(call.added)
-        arguments = [pair for block in call.reply if block.kind == Kind.CALL for pair in _arguments(block)]
-        used = "\n".join(value for _, value in arguments)
-        others = {text: history.fact(text) for text in (*facts_in(used), *history.errors_quoted(used))}
-        others |= {v: history.record_value(v) for _, v in arguments if not others.get(v) and v not in head}
-        edits = (history.edit(lines) for key, value in arguments if (lines := _replaced_lines(key, value)))
+        others = {text: history.fact(text) for text in (*use.facts, *history.errors_quoted("\n".join(use.values)))}
+        others |= {v: history.record_value(v) for v in use.values if not others.get(v) and v not in head}
+        edits = map(history.edit, use.replaced)
         needs.append([*filter(None, edits), *(Need([f]) for f in others.values() if f and f.text not in in_head)])
         history.extend(call.reply)
     trace.needs = needs
@@ -108,20 +109,45 @@ def without_prefixes(text: str) -> str:
     return _LINE_PREFIX.sub("", text)
 
 
-class _History:
-    """By fact, the blocks that hold it. Lines and records' values are filed with a character in front."""
+class _Use(NamedTuple):
+    """What the tool calls of one reply have in their arguments."""
 
-    def __init__(self) -> None:
+    values: list[str]
+    facts: list[str]
+    replaced: list[list[str]]
+    """For each edit, its lines."""
+
+    @classmethod
+    def of(cls, reply: Iterable[Block]) -> "_Use":
+        arguments = [pair for block in reply if block.kind == Kind.CALL for pair in _arguments(block)]
+        values, replaced = [value for _, value in arguments], starmap(_replaced_lines, arguments)
+        return cls(values, facts_in("\n".join(values)), [*filter(None, replaced)])
+
+
+class _History:
+    """By fact, the blocks that hold it. Lines and records' values are filed with a character in front.
+
+    Apart from errors and values, only what some call uses is filed.
+    """
+
+    def __init__(self, uses: Sequence[_Use]) -> None:
         self.texts: list[str] = []
         self.facts: list[set[str]] = []
         self.holders: dict[str, list[int]] = {}
+        self._used = {fact for use in uses for fact in use.facts}
+        self._replaced = {line for use in uses for lines in use.replaced for line in lines}
+        self._has_errors = False
 
     def extend(self, blocks: Iterable[Block]) -> None:
         for block in blocks:
             text = readable(block)
-            held = _held(text)
-            held.update(_ERROR.findall(text) if block.kind == Kind.RESULT else self.errors_quoted(text))
-            held.update("\n" + line for line in _long_lines(f"{text}\n{without_prefixes(text)}"))
+            held = _held(text) & self._used
+            errors = _ERROR.findall(text) if block.kind == Kind.RESULT else list(self.errors_quoted(text))
+            held.update(errors)
+            self._has_errors |= bool(errors)
+            if self._replaced:
+                lines = map(str.strip, f"{text}\n{without_prefixes(text)}".split("\n"))
+                held.update("\n" + line for line in self._replaced.intersection(lines))
             if block.kind == Kind.RESULT:
                 held.update('"' + word + number for word, number in _RECORD_VALUE.findall(text))
             for fact in held:
@@ -151,7 +177,7 @@ class _History:
         return Need(seen, is_edit=True) if len(seen) >= _SHARE_OF_LINES_SEEN * len(lines) else None
 
     def errors_quoted(self, text: str) -> Iterator[str]:
-        words = text.split()
+        words = text.split() if self._has_errors else []
         phrases = map(" ".join, zip(*(words[start:] for start in range(_ERROR_WORDS)), strict=False))
         return (bare for phrase in phrases if (bare := phrase.strip("\"'`")) in self.holders)
 
@@ -185,7 +211,9 @@ def _long_lines(text: str) -> list[str]:
 
 
 def _held(text: str) -> set[str]:
-    return set().union(*map(_held_by, set(_WORD.findall(text))))
+    # Splitting bytes is several times quicker than `_WORD`, which then has only each new piece to read.
+    pieces = text.encode(errors="replace").translate(_WORD_BYTES).split()
+    return set().union(*filter(None, map(_held_by, set(pieces))))
 
 
 @lru_cache(maxsize=1 << 16)
@@ -199,9 +227,10 @@ def _facts_of(word: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=1 << 16)
-def _held_by(word: str) -> tuple[str, ...]:
+def _held_by(piece: bytes) -> tuple[str, ...]:
     """A path also holds its folders and its endings."""
-    held = list(facts := _facts_of(word))
+    facts = [fact for word in _WORD.findall(piece.decode()) for fact in _facts_of(word)]
+    held = list(facts)
     for fact in facts:
         for slash in re.finditer("/", fact):
             held += (fact[: slash.start()], fact[slash.end() :])

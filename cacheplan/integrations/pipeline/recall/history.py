@@ -5,13 +5,19 @@ stood. It has no results: they are worked out again from the history, and so can
 """
 
 import json
+import os
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, takewhile
+from operator import attrgetter, eq
 from typing import Any, TypeAlias
 
+import orjson
+
+from cacheplan.integrations.kept_rounds import KeptRounds, Reading
 from cacheplan.planner.protocols import RECALL_TOOL
 from cacheplan.planner.request.declarations import without_tags
 from cacheplan.planner.request.prompt import short_hash
@@ -33,28 +39,33 @@ _ENOUGH = f"\n[Go on with what you have now, and do not call {RECALL_TOOL} again
 _TOO_MANY = f"Not read: at most {_MOST_CALLS_A_ROUND} look-ups are answered at a time."
 # Unlike `call_0` or `functions.read:0`, which some servers give to every conversation.
 _UNIQUE_ID = re.compile(r"[\w+/=-]{15,}")
+_MESSAGES_NAMING = 4
+"""A conversation's last reading is found by the hashes of this many of its first messages."""
 _NO_SIZES = Sizer(len)
 
 
 class CallersHistory:
     """One request's history, read for the replies in it and for what can be recalled."""
 
-    def __init__(
-        self, dialect: Dialect, request: Json, remembered: Callable[[Hashable, Callable[[], str]], str]
-    ) -> None:
-        """`remembered` gives the answer that it has under a key, or else calls the function for it."""
-        self._dialect, self._replies, self._remembered = dialect, dialect.replies, remembered
+    def __init__(self, dialect: Dialect, request: Json, kept: KeptRounds, tenant: str) -> None:
+        self._dialect, self._replies, self._remembered = dialect, dialect.replies, partial(kept.answer, tenant)
         self.parts = dialect.split(request)
-        self._blocks = [self._read(message) for message in self.parts.messages]
-        self._head = _extended(b"", [block for message in self.parts.opening for block in self._read(message)])
-        self._chain = list(accumulate(self._blocks, _extended, initial=b""))
-        self._spans = list(self._find_replies())
+        self._blocks: dict[int, list[Block]] = {}
         self._recalled: list[Block] = []
         """The hidden calls and results so far, since a result that was shortened in its turn can be recalled too."""
-
-    def keys(self) -> list[str]:
+        self._head = _extended(b"", [block for message in self.parts.opening for block in self._read(message)])
+        hashes = [self._head, *map(_exact_hash, self.parts.messages)]
+        known = kept.reading(name := (tenant, dialect.api, *hashes[:_MESSAGES_NAMING]))
+        same = max(sum(takewhile(bool, map(eq, known.hashes, hashes))) - 1, 0)
+        new = [*map(self._blocks_of, range(same, len(self.parts.messages)))]
+        self._chain = [*known.chain[:same], *accumulate(new, _extended, initial=known.chain[same])]
+        from_model = [*known.from_model[:same], *(not blocks or blocks[0].kind.from_model for blocks in new)]
+        self._spans = list(self._find_replies(from_model))
+        settled = bisect_left(self._spans, same, key=attrgetter("stop"))
+        later = (self.key(self._items(span), turn) for turn, span in enumerate(self._spans[settled:], settled))
+        self.keys = [*known.keys[:settled], *later]
         """For each reply in the history, the key that its outline would have."""
-        return [self.key(self._items(span), turn) for turn, span in enumerate(self._spans)]
+        kept.keep_reading(name, Reading(hashes, self._chain, from_model, self.keys))
 
     def key(self, items: Sequence[Json], turn: int | None = None) -> str:
         """Of a reply as the caller has it; by default, the reply to this request.
@@ -89,7 +100,7 @@ class CallersHistory:
     def continuation(self, outline: Outline, shown: list[Json]) -> list[Json]:
         """The messages that follow the history after these rounds of the reply to it."""
         earlier = len(self._recalled)
-        rounds, results = self._rounds(outline, shown, len(self._blocks), {})
+        rounds, results = self._rounds(outline, shown, len(self.parts.messages), {})
         del self._recalled[earlier:]
         return rounds + self._replies.with_results(results, [])
 
@@ -134,7 +145,7 @@ class CallersHistory:
         def answer(arguments: Any) -> str:
             with suppress(TypeError, ValueError):
                 arguments = json.loads(arguments)
-            before = (block for blocks in self._blocks[:start] for block in blocks)
+            before = (block for index in range(start) for block in self._blocks_of(index))
             return Recall.from_blocks([*before, *self._recalled]).answer(arguments)
 
         source, ending = _extended(self._chain[start], self._recalled), _ENOUGH * (number >= MOST_LOOK_UPS - 2)
@@ -145,13 +156,17 @@ class CallersHistory:
             for index, call in enumerate(calls)
         }
 
+    def _blocks_of(self, index: int) -> list[Block]:
+        if index not in self._blocks:
+            self._blocks[index] = self._read(self.parts.messages[index])
+        return self._blocks[index]
+
     def _read(self, message: Any) -> list[Block]:
         """As the planner reads it, so that the ids are those in its stubs. Callers may drop old thinking."""
         blocks = read_message(self._dialect, without_tags(to_plain(message)), 0, _NO_SIZES, "history")[1]
         return [block for block in blocks if block.kind != Kind.THINKING]
 
-    def _find_replies(self) -> Iterator[range]:
-        from_model = [not blocks or blocks[0].kind.from_model for blocks in self._blocks]
+    def _find_replies(self, from_model: Sequence[bool]) -> Iterator[range]:
         for is_reply, group in groupby(range(len(from_model)), from_model.__getitem__):
             if is_reply and (run := list(group)):
                 whole = self._replies.spans_messages
@@ -163,3 +178,10 @@ class CallersHistory:
 
 def _extended(chain: bytes, blocks: Sequence[Block]) -> bytes:
     return digest_of(chain + b"".join(block.digest for block in blocks)) if blocks else chain
+
+
+def _exact_hash(message: Any) -> bytes:
+    try:
+        return digest_of(orjson.dumps(message, default=to_plain))
+    except TypeError:  # not plain JSON, so it is read every time
+        return os.urandom(16)

@@ -28,7 +28,7 @@ class RecallRounds:
         self._planner, self._dialect, self.replies = planner, dialect, dialect.replies
         self._load = partial(planner.kept_rounds.load, options=options, is_async=is_async)
         self._save = partial(planner.kept_rounds.save, options=options, is_async=is_async)
-        self._remembered = partial(planner.kept_rounds.answer, options.get("tenant", ""))
+        self._tenant = options.get("tenant", "")
         self.offered = False
         self.round = 0
         """How many responses have asked for a look-up and been answered."""
@@ -51,10 +51,10 @@ class RecallRounds:
         try:
             if not self._is_wanted(request):
                 return request
-            history = self._history = CallersHistory(dialect, request, self._remembered)
+            history = self._history = CallersHistory(dialect, request, self._planner.kept_rounds, self._tenant)
         except MalformedRequestError:  # the provider has its own words for it
             return request
-        outlines = yield self._load(keys := history.keys())
+        outlines = yield self._load(keys := history.keys)
         self._request, self._messages = request, history.restored([outlines.get(key) for key in keys])
         self._is_structured, self.offered = replies.is_structured(fields), True
         return self._with([])
