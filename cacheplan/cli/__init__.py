@@ -10,7 +10,7 @@ import click
 from cacheplan.errors import CacheplanError, UnknownModelError
 from cacheplan.simulations.reports.display import printable
 
-_COMMANDS = ("audit", "run", "serve", "simulate", "tune")
+_COMMANDS = ("audit", "check", "run", "serve", "simulate", "tune")
 
 
 class _Commands(click.Group):
@@ -41,6 +41,9 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="cacheplan")
 def main() -> None:
-    """Lower an LLM bill with a proxy (run, serve), or read logs to see where it went (audit, simulate, tune)."""
+    """Lower an LLM bill with a proxy (run, serve), or read logs to see where it went (audit, simulate, tune).
+
+    `check` tests the cache rules against a live API.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

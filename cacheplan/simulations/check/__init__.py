@@ -1,0 +1,1 @@
+"""Checks the cache model against a live API, for `cacheplan check`."""
