@@ -42,6 +42,8 @@ class Unplanned:
         dialect = dialect_for(api)
         if self._settings.defer_tools:
             request = without_our_searches(request, dialect)
+        if not (self._settings.data_pattern or may_hold(request, TAG_START)):
+            return request
         # The provider has its own error for a malformed request, and the SDK for one that contains itself.
         with suppress(MalformedRequestError, RecursionError):
             if self._settings.data_pattern or may_hold(request, f"{TAG_START}{DATA}:"):

@@ -91,7 +91,9 @@ def without_tags(request: Request) -> Request:
     Declared text stays where it is, except that `data` leaves the system prompt.
     """
     try:
-        if has_tags(request) and may_hold(request, f"{TAG_START}{DATA}:"):
+        if not (may_hold(request, TAG_START) and has_tags(request)):
+            return request
+        if may_hold(request, f"{TAG_START}{DATA}:"):
             request = _without_system_data(request)
         return cast(Request, rewritten(request))
     except RecursionError:  # the SDK has its own error for a request that contains itself

@@ -49,6 +49,8 @@ class Snapshot:
     orders: list[int] = field(default_factory=list)
     """For a message whose JSON the model reads, a hash of its keys' order. Otherwise 0."""
     sizes: list[int] = field(default_factory=list)
+    size: int = 0
+    """In bytes, of each message with all that goes with it, and of them all."""
     markers: dict[int, dict[int, bool]] = field(default_factory=dict)
     """The caller's, by message and part."""
     signers: dict[int, Signers] = field(default_factory=dict)
@@ -91,6 +93,7 @@ class Snapshot:
             self.kept[:count],
             self.orders[:count],
             self.sizes[:count],
+            self.size - sum(self.sizes[count:]),
             {index: parts for index, parts in self.markers.items() if index < count},
             {index: signers for index, signers in self.signers.items() if index < count},
             self.shapes if count else {},
@@ -108,8 +111,9 @@ class Snapshot:
             has_json = any(_is_call(block) or block.kind == Kind.SYSTEM for block in blocks)
             self.orders[at] = [ordered_hash(message) if has_json else 0]
         held = self.blocks_of(index) if index < len(self.sizes) else blocks
-        size = size_of(given, self.messages[index], self.kept[index], held, read.signers)
-        self.sizes[at] = [size + _BLOCK_BYTES * len(blocks)]
+        size = size_of(given, self.messages[index], self.kept[index], held, read.signers) + _BLOCK_BYTES * len(blocks)
+        self.size += size - sum(self.sizes[at])
+        self.sizes[at] = [size]
         self.markers.pop(index, None)
         self.signers.pop(index, None)
         (self.were_strings.add if read.was_string else self.were_strings.discard)(index)
@@ -260,7 +264,7 @@ def _is_call(block: Block) -> bool:
 
 
 def _bytes_held(snapshot: Snapshot) -> int:
-    return _SNAPSHOT_BYTES + sum(snapshot.sizes) + snapshot.history.scan_bytes + snapshot.history.spelled.bytes_held
+    return _SNAPSHOT_BYTES + snapshot.size + snapshot.history.scan_bytes + snapshot.history.spelled.bytes_held
 
 
 def _fingerprint(value: Any, ignored: tuple[str, ...], depth: int = 0) -> int:
