@@ -60,8 +60,9 @@ class StreamedCompletion(StreamedReply):
         self.items[self._details] = {DETAILS: fragment}
 
     def opens(self, event: Json) -> bool:
-        delta = _choice(event).get("delta") or {}
-        return not (self.items or self.stopped or any(value for key, value in delta.items() if key != "role"))
+        delta, is_chunk = _choice(event).get("delta") or {}, "choices" in event and not event.get("error")
+        has_content = any(value for key, value in delta.items() if key != "role")
+        return is_chunk and not (self.items or self.stopped or has_content)
 
     def response(self) -> Json:
         return self.ending | {"choices": [_choice(self.ending) | {"message": _message(list(self.items.values()))}]}

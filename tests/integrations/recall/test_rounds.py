@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 import anthropic
+import httpx2
 import openai
 import pytest
 
@@ -263,6 +264,22 @@ def test_a_later_round_that_meets_server_errors_is_sent_again_and_then_as_the_ca
     assert said(reply) == ["43"] and [tools_of(one)[-1] for one in sent] == ["recall_history"] * 3 + ["read_file"]
     with pytest.raises((anthropic.APIStatusError, openai.APIStatusError), match="Scripted"):
         scene.call(then_fail(scene, status=529, times=3))
+
+
+@each_api
+@pytest.mark.parametrize("text", ["", "Let me see."])
+def test_an_error_that_opens_every_later_stream_reaches_the_caller(kind, text):
+    scene = Scene(kind, "stream", shortened=False)
+    event = b'event: error\ndata: {"type": "error", "error": {"message": "Overloaded"}}\n\n'
+
+    def fail_after_the_first(body):
+        headers = {"content-type": "text/event-stream"}
+        return httpx2.Response(200, headers=headers, stream=httpx2.ByteStream(event)) if len(seen) > 1 else None
+
+    client, seen = scene.gateway(kind, fail_after_the_first)
+    scene.wrapped = scene.wrap(client, recall=True)
+    with pytest.raises((anthropic.APIError, openai.APIError), match="Overloaded"):
+        scene.call(asks(("recall_history", {"query": "failing"}), text=text))
 
 
 @each_model
