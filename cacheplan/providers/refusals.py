@@ -49,6 +49,8 @@ _PROMPT = (
     r"(?:resulted in|contains|token count(?: is)?|current length is|n_prompt_tokens\W+) ?\(?(\d+)",
     r"(?:request|prompt|input|input length) \((?:length )?(\d+)",
 )
+# vLLM stops counting one token past the window, or counts only characters. Neither gives the prompt's size.
+_NOT_A_SIZE = re.compile(r"(?:at least|upper bound for) \d+ (?:input )?tokens|\d+ characters")
 _TOTAL_AND_OUTPUT = re.compile(r"requested about (\d+) tokens.*?(\d+) in the output")
 
 
@@ -135,7 +137,7 @@ def overflow_in(status: int | None, text: str) -> Overflow | None:
     # One field that is too long, such as a call's id, says nothing about the window.
     if _TOO_MANY_TOKENS.search(text) and not re.search(r"(?i)string.too.long|string_above_max", text):
         total = _TOTAL_AND_OUTPUT.search(text)
-        sent = int(total[1]) - int(total[2]) if total else _number(text, _PROMPT)
+        sent = int(total[1]) - int(total[2]) if total else _number(_NOT_A_SIZE.sub("", text), _PROMPT)
         return Overflow("tokens", sent, _number(text, _WINDOW))
     return Overflow("bytes") if status == 413 or _TOO_MANY_BYTES.search(text) else None
 

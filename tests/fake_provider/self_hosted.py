@@ -22,8 +22,8 @@ MODEL = "house-8b"
 SOFTWARE = ("vllm", "sglang", "llamacpp", "ollama")
 _WEIGHTS = Model(0, 0, min_prefix=32, cache_step=32, strict_template=True)
 _TOO_LONG = {
-    "vllm": "This model's maximum context length is {window} tokens. However, you requested {total} tokens "
-    "({prompt} in the messages, {output} in the completion). Please reduce the length of the messages or completion.",
+    "vllm": "This model's maximum context length is {window} tokens. However, you requested {output} output tokens and "
+    "your prompt contains at least {counted} input tokens, for a total of at least {total} tokens.",
     "sglang": "Input length ({prompt} tokens) exceeds the maximum allowed length ({window} tokens).",
     "llamacpp": "request ({prompt} tokens) exceeds the available context size ({window} tokens), try increasing it",
 }
@@ -64,8 +64,9 @@ class FakeServer(FakeProvider):
             self.shortened += prompt > self.window
             endpoint.keep_latest(self.window)
         elif prompt + output > self.window:
-            numbers = {"window": self.window, "prompt": prompt, "output": output, "total": prompt + output}
-            raise Rejected(_TOO_LONG[self.software].format(**numbers))
+            total = self.window + 1  # where vLLM stops counting
+            numbers = {"window": self.window, "prompt": prompt, "output": output, "total": total}
+            raise Rejected(_TOO_LONG[self.software].format(counted=total - output, **numbers))
         return endpoint
 
 

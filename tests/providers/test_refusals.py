@@ -12,6 +12,13 @@ LIMIT = "This model's maximum context length is 8192 tokens. However, "
         ("input length and `max_tokens` exceed context limit: 190000 + 20000 > 200000", 190_000, 200_000),
         (LIMIT + "your messages resulted in 9000 tokens.", 9000, 8192),
         (LIMIT + "you requested 10000 tokens (9000 in the messages, 1000 in the completion).", 9000, 8192),
+        (LIMIT + "your prompt contains at least 8193 input tokens, for a total of at least 8193 tokens.", None, 8192),
+        (
+            LIMIT + "you requested 500 output tokens and your prompt contains 990000 characters (more than 984576 "
+            "characters, which is the upper bound for 7692 input tokens).",
+            None,
+            8192,
+        ),
         (LIMIT + "your request has 9000 input tokens.", 9000, 8192),
         (
             LIMIT + "you requested about 10000 tokens (8800 of text input, 200 of tool input, 1000 in the output)",

@@ -79,7 +79,8 @@ def test_a_refusal_gives_the_window_that_the_server_did_not(software):
     listing = {"data": [{"id": MODEL, "owned_by": software}]}
     rig.agent(ChatAgent, MODEL, behind(rig, lambda _: httpx2.Response(200, json=listing)), **LOOP).run(24)
     assert rig.provider.rejected == 1
-    assert rig.plans[-1].decision.step.limit == 8000
+    least = 7000 if software == "vllm" else 8000  # it does not say by how much the estimate was wrong
+    assert least <= rig.plans[-1].decision.step.limit <= 8000
 
 
 @each_server
@@ -260,3 +261,12 @@ def test_a_constraint_on_the_callers_answer_is_not_put_on_a_summary():
     agent.run(60)
     summaries = [record.body for record in rig.provider.log if record.is_summary]
     assert summaries and not any(constraints.keys() & body.keys() for body in summaries)
+
+
+@each_server
+def test_a_history_of_many_windows_is_made_to_fit_after_one_refusal(software):
+    rig, turns = serving(software, window=12_000), [user("Hi")]
+    for number in range(60):
+        turns += [{"role": "assistant", "content": "Go on."}, user(filler(3000, number))]
+    rig.client(ChatAgent).chat.completions.create(model=MODEL, messages=turns)
+    assert rig.provider.rejected <= 1 and turns[-1]["content"] in rig.provider.log[-1].body["messages"][-1]["content"]
