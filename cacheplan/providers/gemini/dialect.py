@@ -93,7 +93,9 @@ class Gemini(Dialect):
         return replace(model, window=model.max_input + output) if (output := self.output_reserve(request)) else model
 
     def has_server_tools(self, request: Mapping[str, Any]) -> bool:
-        return any(in_camel_case(to_plain(tool)).keys() - _CLIENT_TOOLS for tool in repeated(request, "tools"))
+        """The rest of a long answer is like such a call: its prompt's count takes in all that was written so far."""
+        tools = (in_camel_case(to_plain(tool)) for tool in repeated(request, "tools"))
+        return bool(field(request, "continuationToken")) or any(tool.keys() - _CLIENT_TOOLS for tool in tools)
 
     def can_cache(self, request: Mapping[str, Any], model: Model) -> bool:
         is_off = enum_name(field(request, "cacheControl", "mode")).endswith("off")

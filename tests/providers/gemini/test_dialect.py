@@ -77,6 +77,15 @@ def test_the_model_summarizes_in_the_middle_of_a_signed_tool_loop(model):
     assert loop.planner.totals.spent_usd == pytest.approx(loop.provider.cost_usd)
 
 
+def test_the_counts_of_a_long_answers_later_requests_are_not_taken_for_the_prompts_size():
+    planner, request = Planner(), {"model": MODEL, "contents": [{"parts": [{"text": filler(20_000)}]}]}
+    for written in range(0, 300_000, 65_536):
+        plan = planner.plan(request | ({"continuationToken": str(written)} if written else {}), "gemini")
+        planner.observe(plan, {"usageMetadata": {"promptTokenCount": 20_000 + written}})
+    another = {"model": MODEL, "contents": [{"parts": [{"text": filler(20_000, "another")}]}]}
+    assert all(planner.plan(one, "gemini").decision.view.size < 26_000 for one in (request, another))
+
+
 def test_the_rest_of_an_answer_is_asked_for_with_the_same_contents():
     loop = RestLoop(settings=small(), window=30_000)
     for _ in range(10):
