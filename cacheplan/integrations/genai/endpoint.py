@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from hashlib import sha256
 from typing import Any
+from weakref import WeakSet
 
 from google.genai.types import HttpOptions, HttpRetryOptions
 
@@ -16,6 +17,7 @@ from cacheplan.routines import Routine, arun, run
 _MANAGING_SECONDS, _MANAGING_SHARE_OF_TIMEOUT = 30.0, 0.25
 # A user's `client_id` is the application's, and would put all of its users together.
 _PRINCIPAL = ("service_account_email", "refresh_token", "_audience")
+_on_default_credentials: WeakSet[Any] = WeakSet()
 
 
 class Endpoint:
@@ -78,7 +80,10 @@ class Endpoint:
 
 def account_of(client: Any, base_url: str, headers: Mapping[str, str]) -> str:
     """A hash of the endpoint, the project and the credential. A token counts only if nothing names its owner."""
-    credentials = client._credentials
+    # The SDK finds the default credentials, and a machine's find their own name, only as the first call is sent.
+    if client._credentials is None or getattr(client._credentials, "service_account_email", None) == "default":
+        _on_default_credentials.add(client)
+    credentials = None if client in _on_default_credentials else client._credentials
     principal = [value for name in _PRINCIPAL if isinstance(value := getattr(credentials, name, None), str)]
     owner = principal or getattr(credentials, "token", None)
     identity = [base_url, client.project, client.location, client.api_key, owner, identifying_headers(headers)]

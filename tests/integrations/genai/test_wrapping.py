@@ -79,6 +79,16 @@ def test_tenants_go_by_the_credential_and_outlast_a_renewed_token():
     assert [tenant_of(gemini_client(provider, secret="a")), tenant_of(signed_in("t2", "ann"))] == tenants[:5:4]
 
 
+def test_default_credentials_keep_their_tenant_once_the_sdk_has_found_them(monkeypatch):
+    found = Credentials("token", refresh_token="ann")
+    monkeypatch.setattr("google.genai._api_client.load_auth", lambda project: (found, project))
+    bare, plans = gemini_client(FakeProvider(), vertex=True), []
+    bare._api_client._credentials = None  # as in a client that is given only its project
+    for _ in range(2):
+        ask(cacheplan.wrap(bare, on_plan=plans.append))
+    assert bare._api_client._credentials is found and plans[0].tenant == plans[1].tenant
+
+
 def test_a_regional_vertex_endpoint_is_priced_higher():
     rig = Rig(vertex=True, client={"location": "us"})
     rig.run(1)
