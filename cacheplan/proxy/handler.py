@@ -21,7 +21,7 @@ from cacheplan.proxy.exchange import Exchange
 from cacheplan.proxy.own_pages import OwnPages
 from cacheplan.proxy.planning_thread import PlanningThread
 from cacheplan.proxy.routing import OWN_PATH, Target, is_own_page
-from cacheplan.proxy.upstream import UpstreamClient, broke_off, has_responded
+from cacheplan.proxy.upstream import ABOUT_THE_BYTES, UpstreamClient, broke_off, has_responded, passed_on, respond
 
 _log = logging.getLogger("cacheplan")
 _SECONDS_TO_COMPACT = 600
@@ -92,8 +92,20 @@ class Handler:
             if (counted := await call.count(request)) is not None:
                 self.activity.requests["planned"] += 1
                 return counted
+            if (counted := await self._count_unplanned(request, exchange)) is not None:
+                return counted
         self.activity.requests["relayed"] += 1
         return await self._client.relay(request, url, sent)
+
+    async def _count_unplanned(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse | None:
+        """Tags would be counted as text, and a search of ours is refused. None for a request that has neither."""
+        own = await asyncio.to_thread(self._planning.planner.unplanned, exchange.request, exchange.endpoint.api)
+        if own == exchange.request:
+            return None
+        self.activity.requests["relayed"] += 1
+        async with await exchange.post(own) as response:
+            headers = passed_on(response.headers, ABOUT_THE_BYTES)
+            return await respond(request, response, headers, response.content.iter_any())
 
     def _have_it_compacted(self, tenant: str) -> None:
         """A client that is shown our smaller usage never compacts, and at our limit it could no longer do so.

@@ -1,5 +1,6 @@
 """Where a request may go, who may send one, how large it may be, and what is logged."""
 
+import base64
 import gzip
 import json
 import logging
@@ -9,10 +10,12 @@ from urllib.parse import urlsplit
 
 import pytest
 import zstandard
+from yarl import URL
 
 from cacheplan.errors import SettingsError
 from cacheplan.proxy import bodies
 from cacheplan.proxy.admission import Admission
+from cacheplan.proxy.callers import tenant_of
 from cacheplan.proxy.errors import ProxyError
 from cacheplan.proxy.routing import Upstreams, base_url
 from tests.fake_provider import filler
@@ -157,6 +160,28 @@ def test_each_credential_is_a_tenant(proxy, monkeypatch):
     for key in "ab":
         proxy.send(f"/v1/messages?key={key}", SHORT, {})
     assert eventually(lambda: len(tenants) == 7) and len(set(tenants)) == 6 and tenants[0] == tenants[1]
+
+
+def jwt(**claims):
+    return f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.c2ln"
+
+
+def test_a_renewed_token_keeps_its_tenant_only_where_its_owner_is_named():
+    def tenant(token, path="/v1/messages"):
+        return tenant_of("base", URL(path), {"authorization": f"Bearer {token}"})
+
+    ann, vertex = {"iss": "login", "sub": "ann"}, "/v1/projects/{}/locations/us/publishers/google/models/m:x".format
+    assert tenant(jwt(**ann, exp=1, jti="a")) == tenant(jwt(**ann, exp=2, jti="b"))
+    assert tenant("ya29.a", vertex("p")) == tenant("ya29.b", vertex("p"))
+    apart = [
+        *(tenant(jwt(**ann | other, exp=1)) for other in ({}, {"sub": "bob"}, {"iss": "other"}, {"tid": "t"})),
+        *(tenant(jwt(**ann, key=key)) for key in "ab"),
+        *(tenant(jwt(iss="login", exp=at)) for at in (1, 2)),
+        *(tenant("ya29.a", vertex(project)) for project in "pq"),
+        *(tenant(token, vertex("p")) for token in ("a", "b")),
+        *map(tenant, ("ya29.a", "ya29.b", "a.b.c", "a.W10.c", "a.\u00e9.c")),
+    ]
+    assert len(set(apart)) == len(apart)
 
 
 def test_no_prompt_text_or_key_is_logged_or_shown(proxy, upstream, caplog):

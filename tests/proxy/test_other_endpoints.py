@@ -6,9 +6,12 @@ import pytest
 from aiohttp import web
 from google import genai
 
+import cacheplan
 from tests.fake_provider import ChatAgent, FakeProvider, ResponsesAgent, filler
 from tests.fake_provider.gemini_agent import GeminiAgent, gemini_client
 from tests.fake_provider.self_hosted import MODEL, SOFTWARE, FakeServer
+from tests.integrations.tools.application import Application
+from tests.messages import user
 from tests.planner.harness import EAGER
 from tests.proxy.servers import eventually, proxy_to
 
@@ -81,6 +84,24 @@ def test_a_count_has_the_edits_in_force_and_no_parameter_of_ours(upstream, outgr
     assert agent.client.responses.input_tokens.count(**agent.request()).input_tokens < WINDOW + 2600
     assert upstream.seen[-1].body.keys() == agent.request().keys()
     assert filler(2500, "0/25/0") in upstream.seen[-1].body["input"][-1]["output"][0]["text"]
+
+
+def test_a_history_that_holds_a_search_of_ours_can_be_counted(upstream):
+    application = Application()
+    upstream.provider = application.provider
+    with proxy_to(upstream, application.planner) as proxy:
+        application.trained(client=proxy.anthropic())
+        request = application.go(application.start(proxy.anthropic()), "extra_3").request()
+        del request["max_tokens"]
+        assert "tool_search" in str(request) and proxy.anthropic().messages.count_tokens(**request).input_tokens
+    assert not upstream.provider.rejected
+
+
+def test_a_count_loses_the_tags_of_declarations(proxy, upstream):
+    system = cacheplan.assemble(rules="Be brief.", page=cacheplan.data("A PAGE"))
+    proxy.anthropic().messages.count_tokens(model="claude-sonnet-4-6", system=system, messages=[user("Hi")])
+    (seen,) = upstream.seen
+    assert b"cacheplan:" not in seen.content and "A PAGE" in str(seen.body["messages"])
 
 
 @pytest.mark.parametrize(("originator", "status"), [("codex_cli_rs", 426), ("an-app", 404)])
