@@ -31,8 +31,7 @@ MOST_LOOK_UPS = 4
 _MOST_CALLS_A_ROUND = 8
 _ENOUGH = f"\n[Go on with what you have now, and do not call {RECALL_TOOL} again before your next step.]"
 _TOO_MANY = f"Not read: at most {_MOST_CALLS_A_ROUND} look-ups are answered at a time."
-# Unlike `call_0` or `functions.read:0`, which some servers give to every conversation.
-_UNIQUE_ID = re.compile(r"[\w+/=-]{15,}")
+_LONG_ID, _LEAST_DIGITS_AND_CAPITALS = re.compile(r"[\w+/=-]{15,}"), 8
 _NO_SIZES = Sizer(len)
 
 
@@ -64,7 +63,7 @@ class CallersHistory:
         """
         turn = len(self._spans) if turn is None else turn
         read = [self._replies.read(item) for item in items]
-        if any(_UNIQUE_ID.match(one.id) and (turn or one.kind == "thinking") for one in read):
+        if any(_has_unique_id(one) and (turn or one.kind == "thinking") for one in read):
             seen = self._chain[self._spans[turn - 1].stop if turn else 1]
         else:
             seen = self._head + self._chain[self._spans[turn].start if turn < len(self._spans) else -1]
@@ -159,6 +158,12 @@ class CallersHistory:
 
     def _items(self, span: range) -> list[Json]:
         return self._replies.items_in(to_plain(self.parts.messages[span.start : span.stop]))
+
+
+def _has_unique_id(item: Item) -> bool:
+    """Unlike `call_0` or `call_read_file_0`, which some servers give to every conversation, it looks random."""
+    marks = sum(map(len, re.findall(r"[A-Z\d]+", item.id.replace(item.tool, ""))))
+    return bool(_LONG_ID.match(item.id)) and marks >= _LEAST_DIGITS_AND_CAPITALS
 
 
 def _extended(chain: bytes, blocks: Sequence[Block]) -> bytes:
