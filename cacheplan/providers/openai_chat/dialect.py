@@ -240,7 +240,9 @@ def _signed_thinking(message: Json, index: int, sizer: Sizer) -> list[Block]:
     if parts := message.get("thinking_blocks"):
         return [block(one, dig(one, "thinking") or "", dig(one, "signature") or "", signature_of(one)) for one in parts]
     if signature := claudes_signature(details := details_of(message)):
-        return [block(details, joined_field(details, "text"), "".join(map(signature_of, details)), signature)]
+        # A stream's accumulator may keep the fragments, or repeat their other fields.
+        text, sealed = joined_field(details, "text"), "".join(map(signature_of, details))
+        return [block([text, sealed], text, sealed, signature)]
     return []
 
 

@@ -288,3 +288,14 @@ def test_a_404_for_a_parameter_of_ours_is_recovered_from(model, ours):
     )
     ChatAgent(rig.wrap(rig.provider.openai(http_client=httpx2.Client(transport=transport))), model).run(3)
     assert rig.planner.totals.recoveries == 1
+
+
+def test_reasoning_that_the_sdk_has_accumulated_still_finds_its_hidden_round_in_the_cache():
+    rig = routed(keep_tokens=100_000)
+    agent = rig.agent(ChatAgent, BOUND, rig.client(ChatAgent, recall=True), stream=True)
+    for number in range(4):
+        agent.history[0]["content"] = agent.system + cacheplan.volatile(f"It is 12:0{number}.")
+        rig.provider.script(reply=Reply(tool_calls=[("recall_history", {"query": "failing"})]), times=number == 2)
+        agent.run(1)
+    before, last = rig.provider.log[-2:]
+    assert last.bill.read >= before.bill.read + before.bill.written and not rig.provider.rejected
