@@ -254,7 +254,7 @@ class BedrockConverse(Dialect):
 
     def side_request(self, request: Json, max_tokens: int) -> Json:
         name = vendor_name(self.model_name(request))
-        limit = max_tokens + count_at(_native(request), "thinking", "budget_tokens")
+        limit = max_tokens + _thinking_budget(request)
         if family(name) != "claude" or version(name) < (3, 7):  # a limit above the model's own is refused
             limit = min(limit, max(self.output_reserve(request), _OUTPUT_THAT_MOST_MODELS_ALLOW))
         config = {key: value for key, value in request.get("inferenceConfig", {}).items() if key != "stopSequences"}
@@ -274,7 +274,7 @@ class BedrockConverse(Dialect):
 
     def ping_request(self, request: Json) -> Json | None:
         """With a thinking budget, the least output that may be asked for is that budget."""
-        return None if count_at(_native(request), "thinking", "budget_tokens") else super().ping_request(request)
+        return None if _thinking_budget(request) else super().ping_request(request)
 
     def text_request(self, model_name: str, prompt: str, max_tokens: int, attached: Sequence[Json] = ()) -> Json:
         messages = self.with_user_text([], [*attached, self.text_part(prompt)])
@@ -316,6 +316,11 @@ class BedrockConverse(Dialect):
 
 def _native(request: Mapping[str, Any]) -> Mapping[str, Any]:
     return fields if isinstance(fields := request.get(_NATIVE), Mapping) else {}
+
+
+def _thinking_budget(request: Mapping[str, Any]) -> int:
+    """Bedrock takes Claude's under a name of its own too."""
+    return max(count_at(_native(request), name, "budget_tokens") for name in ("thinking", "reasoning_config"))
 
 
 def _betas(request: Mapping[str, Any]) -> Json:

@@ -3,6 +3,7 @@
 import pytest
 
 import cacheplan
+from cacheplan.providers.apis import dialect_for
 from tests.fake_provider import Reply, filler
 from tests.integrations.boto.rig import (
     GUARDRAIL,
@@ -179,6 +180,14 @@ def test_a_ping_reads_the_cache_for_little_output(rig, model):
         {"additionalModelRequestFields": {"thinking": {"type": "enabled", "budget_tokens": 2000}}},
     ):
         assert dialect.ping_request(request | obstacle) is None
+
+
+@pytest.mark.parametrize(("reasoning", "limit"), [({"type": "enabled", "budget_tokens": 8000}, 8500), ("low", 500)])
+def test_our_own_requests_leave_room_for_a_budget_under_bedrocks_name(reasoning, limit):
+    request = {"modelId": SONNET, "additionalModelRequestFields": {"reasoning_config": reasoning}}
+    dialect = dialect_for("bedrock-converse")
+    assert dialect.side_request(request, 500)["inferenceConfig"] == {"maxTokens": limit}
+    assert (dialect.ping_request(request) is None) == (limit > 500)
 
 
 def test_a_message_with_bytes_is_read_only_once():
