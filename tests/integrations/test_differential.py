@@ -45,6 +45,8 @@ class Conversation:
 
 
 class World:
+    user, greeting = staticmethod(user), GREETING
+
     def __init__(self, seed):
         self.random = chance = random.Random(seed)
         self.api, self.model = [*TARGETS, ("anthropic", BOUND)][seed % 6]
@@ -100,16 +102,16 @@ class World:
         return Reply(self.stamped(self.random.choice([5, 500])), calls)
 
     def opening(self, number):
-        conversation = Conversation(f"user-{number}", [user("Hi")], self.stamped(5))
+        conversation = Conversation(f"user-{number}", [self.user("Hi")], self.stamped(5))
         if self.random.random() < 0.5:
-            conversation.history.append(GREETING)
+            conversation.history.append(self.greeting)
             self.say(conversation)
         return conversation
 
     def say(self, conversation):
         tokens = self.random.choice([10, 10, 10, 1500, self.nearly_all_the_room(conversation)])
         conversation.said.append(self.stamped(tokens) + " unmarkable" * (self.random.random() < 0.05))
-        conversation.history.append(user(conversation.said[-1]))
+        conversation.history.append(self.user(conversation.said[-1]))
 
     def nearly_all_the_room(self, conversation):
         used = len(wire(conversation.history)) / self.provider.chars_per_token * 0.85 + 1700
@@ -181,8 +183,9 @@ class World:
             self.conversations.append(conversation := copy.deepcopy(chance.choice(self.saved)))
         elif event == "rewrite" and conversation.said:
             at = chance.randrange(len(conversation.said))
-            message = conversation.history[conversation.history.index(user(conversation.said[at]))]
-            message["content"] = conversation.said[at] = self.stamped(50)
+            place = conversation.history.index(self.user(conversation.said[at]))
+            conversation.said[at] = self.stamped(50)
+            conversation.history[place] |= self.user(conversation.said[at])
         elif event == "restart":
             if self.store and chance.random() < 0.5:
                 self.store = MemoryStore()
