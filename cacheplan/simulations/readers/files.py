@@ -40,12 +40,23 @@ class RecordError(LogError):
         self.line = line
 
 
+class WholeFileError(LogError):
+    """A fault of the whole file, and of no line."""
+
+
 class Cells(dict[str, str]):
     """A row of a table, by column title."""
 
 
 def plain_name(path: Path) -> str:
-    return re.sub(r"(?i)\.gz$", "", path.name)
+    """Without what compression and rotation add: `usage.log.2.gz` is `usage.log`."""
+    name = re.sub(r"(?i)\.gz$", "", path.name)
+    unrotated = re.sub(r"[.-]\d[\d_-]*$", "", name)
+    return unrotated if Path(unrotated).suffix.lower() in SUFFIXES else name
+
+
+def plain_suffix(path: Path) -> str:
+    return Path(plain_name(path)).suffix.lower()
 
 
 class FileRecords:
@@ -100,7 +111,7 @@ class FileRecords:
         opening = list(islice(lines, _OPENING_LINES))
         lines = chain(opening, lines)
         filled = [line for line in opening if not line.isspace()]
-        suffix = Path(plain_name(self.source.path)).suffix.lower()
+        suffix = plain_suffix(self.source.path)
         if not filled:
             return
         if "\0" in filled[0]:

@@ -9,17 +9,12 @@ from typing import TypeAlias
 
 from cacheplan.errors import LogError
 from cacheplan.simulations.parallel import Answer, WorkerPool
-from cacheplan.simulations.readers import (
-    Affected,
-    Log,
-    Paths,
-    find_sources,
-    is_table_of_counts,
-    read_parts,
-    read_source,
-)
-from cacheplan.simulations.readers.parts import Parts, grouped
-from cacheplan.simulations.readers.sources import Source
+from cacheplan.simulations.readers.files import plain_suffix
+from cacheplan.simulations.readers.formats.usage_rows import UsageRows
+from cacheplan.simulations.readers.parts import Parts, grouped, read_group
+from cacheplan.simulations.readers.reading import Affected, Log
+from cacheplan.simulations.readers.search import FoundLogs
+from cacheplan.simulations.readers.sources import Paths, Source
 from cacheplan.simulations.readers.usage_columns import NamedColumns, named_columns
 from cacheplan.simulations.reports.display import counted, first_few
 
@@ -27,6 +22,7 @@ Progress: TypeAlias = Callable[[float, float], None]
 """Called with the work done so far, and the total."""
 
 _TINY_BYTES = 2**20
+_READ_BY_THE_ROW = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")
 
 
 class LogFiles:
@@ -39,8 +35,8 @@ class LogFiles:
         progress: Progress | None = None,
         columns: Mapping[str, str] | None = None,
     ) -> None:
-        self._named = named_columns(columns)
-        self._sources, self._passed_over = find_sources(paths, self._named)
+        self._found = FoundLogs(paths, named_columns(columns))
+        self._sources = self._found.sources()
         self.files = [source.path for source in self._sources]
         self.workers, self.progress = workers, progress
         self.done = self.skipped_lines = self._streams = 0
@@ -57,7 +53,7 @@ class LogFiles:
                 "a conversation that goes on in another file counts as two, which hides misses and savings. "
                 f"If these {self._streams} logs are parts of one, give them names that differ only in numbers."
             )
-        if others := list(map(str, self._passed_over)):
+        if others := list(map(str, self._found.passed_over)):
             warnings.insert(
                 0,
                 f"passed over {counted(len(others), 'file')} in no known log format: {first_few(others)}. "
@@ -69,8 +65,8 @@ class LogFiles:
         """Each readable log with `function` of it, files in sorted order. Raises if none is readable."""
         self.skipped_lines, self.unreadable, self._affected, self._streams = 0, [], {}, 0
         self.done = 0
-        read = partial(_read_and_apply, function, self._named)
-        packed = (Parts(name, list(map(self._packed, parts))) for name, parts in grouped(self._sources, self._named))
+        read = partial(_read_and_apply, function, self._found.named)
+        packed = (Parts(name, list(map(self._packed, parts))) for name, parts in grouped(self._sources, self._found))
         for path, files, answer in chain.from_iterable(self.workers.map(read, packed, self._is_best_read_here())):
             self.done += files
             if self.progress:
@@ -91,7 +87,11 @@ class LogFiles:
     def _is_best_read_here(self) -> bool:
         """Workers save no time on small files or on rows in memory. On tables of counts they double the memory."""
         sizes = {source.path: source.path.stat().st_size for source in self._sources if source.is_on_disk}
-        return sum(sizes.values()) < _TINY_BYTES or is_table_of_counts(max(sizes, key=sizes.__getitem__), self._named)
+        if sum(sizes.values()) < _TINY_BYTES:
+            return True
+        largest = max(sizes, key=sizes.__getitem__)
+        format = self._found.format_of(largest) if plain_suffix(largest) in _READ_BY_THE_ROW else None
+        return format is not None and issubclass(format, UsageRows)
 
     def _packed(self, source: Source) -> Source:
         with suppress(OSError):  # the worker then says what is wrong with it
@@ -106,23 +106,14 @@ _Read: TypeAlias = tuple[Answer, int, dict[str, Affected], bool] | str
 def _read_and_apply(
     function: Callable[[Log], Answer], named: NamedColumns, parts: Parts
 ) -> list[tuple[Path, int, _Read[Answer]]]:
-    """Each log's name, its number of files and its answer. Parts that cannot be read as one are read apart."""
+    """Each log's name, its number of files and its answer."""
 
-    def applied(log: Log) -> _Read[Answer]:
+    def applied(log: Log | LogError) -> _Read[Answer]:
+        if isinstance(log, LogError):
+            return str(log)
         return function(log), log.skipped_lines, log.warnings, log.is_stream and log.has_conversations
 
-    if len(parts.sources) > 1:
-        with suppress(LogError):
-            return [(parts.name, len(parts.sources), applied(read_parts(parts.sources, parts.name, named)))]
-    answers: list[tuple[Path, int, _Read[Answer]]] = []
-    for source in parts.sources:
-        try:
-            log = read_source(source, named)
-        except LogError as error:
-            answers.append((source.path, 1, str(error)))
-        else:
-            answers.append((source.path, 1, applied(log)))
-    return answers
+    return [(read.name, len(read.sources), applied(log)) for read, log in read_group(parts, named)]
 
 
 def _rows_named(places: list[tuple[Path, Affected]]) -> str:

@@ -1,11 +1,16 @@
-"""Finds the files that are parts of one log, as when a table is saved by the day, or a gateway rotates its log."""
+"""Joins the files that are parts of one log, as when a table is saved by the day, or a gateway rotates its log."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cacheplan.simulations.readers import stream_reader
+from cacheplan.errors import LogError
+from cacheplan.simulations.readers.files import plain_name
 from cacheplan.simulations.readers.formats.usage_rows import UsageRows
+from cacheplan.simulations.readers.reading import Log, read_parts, read_source
+from cacheplan.simulations.readers.search import FoundLogs
 from cacheplan.simulations.readers.sources import Source
 from cacheplan.simulations.readers.usage_columns import NamedColumns
 
@@ -21,20 +26,42 @@ class Parts(NamedTuple):
     sources: list[Source]
 
 
-def grouped(sources: list[Source], named: NamedColumns) -> list[Parts]:
+def grouped(sources: list[Source], found: FoundLogs) -> list[Parts]:
     """Files belong together if their paths differ only in numbers and ids, and their format has a row for each call."""
     alike: dict[object, list[Source]] = {}
     for source in sources:
         is_file = source.is_on_disk and source.path.is_file()
-        alike.setdefault(_WORD_WITH_A_DIGIT.sub("*", str(source.path)) if is_file else source, []).append(source)
-    found = []
+        alike.setdefault(_pattern(source.path) if is_file else source, []).append(source)
+    groups = []
     for files in alike.values():
-        reader = stream_reader(files[0], named) if len(files) > 1 else None
-        if reader and (isinstance(reader, UsageRows) or _bytes(files) <= MOST_BYTES_WITH_TEXT):
-            found.append(Parts(_common_name(files), files))
+        format = found.format_of(files[0].path) if len(files) > 1 else None
+        if format and format.is_stream and (issubclass(format, UsageRows) or _bytes(files) <= MOST_BYTES_WITH_TEXT):
+            groups.append(Parts(_common_name(files), files))
         else:
-            found += (Parts(one.path, [one]) for one in files)
-    return found
+            groups += (Parts(one.path, [one]) for one in files)
+    return groups
+
+
+def read_group(parts: Parts, named: NamedColumns) -> Iterator[tuple[Parts, Log | LogError]]:
+    """The parts as one log. Those that cannot be read as one come apart, each with its log or its fault."""
+    joined = None
+    with suppress(LogError):
+        joined = read_parts(parts.sources, parts.name, named) if len(parts.sources) > 1 else None
+    if joined:
+        yield parts, joined
+    else:
+        yield from ((Parts(one.path, [one]), _log_or_fault(one, named)) for one in parts.sources)
+
+
+def _log_or_fault(source: Source, named: NamedColumns) -> Log | LogError:
+    try:
+        return read_source(source, named)
+    except LogError as error:
+        return error
+
+
+def _pattern(path: Path) -> str:
+    return _WORD_WITH_A_DIGIT.sub("*", str(path.with_name(plain_name(path))))
 
 
 def _bytes(files: list[Source]) -> float:

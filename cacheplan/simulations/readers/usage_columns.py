@@ -152,6 +152,11 @@ def columns_of(titles: tuple[Any, ...], named: NamedColumns = ()) -> Columns:
     return _shared(**found, host=host, are_sums=bool(plain.keys() & _SUMS), missing=tuple(missing), unused=unused)
 
 
+def has_paths(named: NamedColumns) -> bool:
+    """Whether a title reaches into a nested object."""
+    return any("." in title for _, title in named)
+
+
 def flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """With each field of a nested object also under its path, such as `usage.input_tokens`."""
     flat = {}

@@ -16,8 +16,9 @@ from cacheplan.planner.settings import load_settings
 from cacheplan.simulations.audit.calls import CallTable
 from cacheplan.simulations.audit.count_pricing import priced_counts
 from cacheplan.simulations.audit.pricing import Pricer
-from cacheplan.simulations.readers import read_log, read_source, read_traces
+from cacheplan.simulations.readers import read_log, read_traces
 from cacheplan.simulations.readers.fields import logged_receipt
+from cacheplan.simulations.readers.reading import read_source
 from cacheplan.simulations.readers.sources import Source
 
 JUNE = datetime(2026, 6, 1, 9, tzinfo=UTC).timestamp()

@@ -17,6 +17,8 @@ class Reader(ABC):
     format: ClassVar[str]
     last_resort: ClassVar[bool] = False
     """For a format whose marks the records of other formats have too."""
+    is_stream: ClassVar[bool] = False
+    """Whether it has a row for each call of any conversation, so that a conversation may go on in another file."""
 
     def __init__(self, name: str) -> None:
         self.name = name

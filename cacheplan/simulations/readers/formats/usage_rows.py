@@ -16,7 +16,7 @@ from cacheplan.simulations.readers.files import Cells, parse_json
 from cacheplan.simulations.readers.formats import Reader
 from cacheplan.simulations.readers.row_batch import RowBatch
 from cacheplan.simulations.readers.textless import CountedTraces
-from cacheplan.simulations.readers.usage_columns import Columns, NamedColumns, columns_of, flattened
+from cacheplan.simulations.readers.usage_columns import Columns, NamedColumns, columns_of, flattened, has_paths
 from cacheplan.simulations.trace import identity_of
 
 _BATCH_ROWS = 1024
@@ -39,10 +39,11 @@ class UsageRows(Reader):
 
     format = "usage"
     last_resort = True
+    is_stream = True
 
     def __init__(self, name: str, named: NamedColumns = ()) -> None:
         super().__init__(name)
-        self._named, self._nested = named, _has_paths(named)
+        self._named, self._nested = named, has_paths(named)
         self._batches: dict[tuple[Columns, Columns], tuple[RowBatch, RowBatch, list[int]]] = {}
         """The rows still to be read, what holds their counts (a usage object, or the row itself), and their numbers."""
         self._added = 0
@@ -209,13 +210,9 @@ def has_named_counts(record: Any, named: NamedColumns) -> bool:
     titles = {title for meaning, title in named if meaning in ("input", "uncached", "output", "usage")}
     if not titles or not isinstance(record, dict):
         return False
-    row = flattened(record) if _has_paths(named) else record
+    row = flattened(record) if has_paths(named) else record
     columns = columns_of(tuple(row), named)
     return titles.isdisjoint(columns.missing) and _has_counts(row, columns)
-
-
-def _has_paths(named: NamedColumns) -> bool:
-    return any("." in title for _, title in named)
 
 
 def _has_counts(row: dict[str, Any], columns: Columns) -> bool:

@@ -19,6 +19,8 @@ from cacheplan.simulations.trace import Trace
 class TracingReader(Reader):
     """Collects a file's observations, then sorts its calls into conversations by their requests or their counts."""
 
+    is_stream = True
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._observations: dict[tuple[str, str], Observation] = {}
