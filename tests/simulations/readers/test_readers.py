@@ -134,6 +134,22 @@ def test_a_fork_does_not_count_its_parents_calls_again(read):
     assert prompts(trace) == [1200]
 
 
+def test_codex_calls_that_only_a_usage_record_shows_are_billed_once(read):
+    def row(kind, payload):
+        return {"timestamp": at(5), "type": kind, "payload": payload}
+
+    def record(tokens):
+        usage = {"input_tokens": tokens, "cached_input_tokens": tokens // 2, "output_tokens": 4}
+        return row("token_usage_record", {"response_id": f"resp_{tokens}", "usage": usage})
+
+    whole, interrupted = codex_turn(1, 1000, 1000), codex_turn(9, 0, 0)[:3]
+    compaction = [record(1100), row("compacted", {"message": ""}), row("world_state", {"full": True})]
+    log = read([*whole[:3], record(1000), *whole[3:], *compaction, *interrupted, record(600)])
+    [trace] = log.traces
+    assert [call.usage.prompt for call in trace.calls] == [1000, 600]
+    assert ([call.usage.prompt for call in trace.side_calls], log.skipped_lines) == ([1100], 0)
+
+
 def said(*texts):
     return [{"role": ("user", "assistant")[number % 2], "content": text} for number, text in enumerate(texts)]
 

@@ -1,6 +1,6 @@
 """Codex's rollouts: prompt items in order, with a `token_count` event for each call."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from cacheplan.cost_models.models import Usage
 from cacheplan.cost_models.terms import Terms
@@ -17,6 +17,16 @@ _ROWS = ("session_meta", "turn_context", "response_item", "event_msg", "compacte
 _FORK_COPY_SECONDS = 2.0
 """A fork starts with a copy of its parent's rows, dated within this time of its first row."""
 _SPEAKERS = {"user": Kind.USER, "assistant": Kind.ASSISTANT, "developer": Kind.SYSTEM, "system": Kind.SYSTEM}
+
+
+class _Response(NamedTuple):
+    """What a `token_usage_record` says was billed, with the call whose reply was being read, if any."""
+
+    usage: Usage
+    id: str
+    time: float | None
+    model: str
+    step: UnsizedCall | None
 
 
 class Codex(Reader):
@@ -41,6 +51,9 @@ class Codex(Reader):
         self._compacted = False
         self._early: tuple[Usage, str] | None = None
         """A usage that came with no reply open: older versions log it ahead of the reply."""
+        self._uncounted: _Response | None = None
+        """The latest response, until a `token_count` repeats it. None does for a compaction or an interrupted turn."""
+        self._counted = Usage()
         self._previous: Any = None
 
     @staticmethod
@@ -67,11 +80,14 @@ class Codex(Reader):
         elif kind == "compacted":
             self._end_turn()
             self._compacted, self._summary, self._time = bool(self._parent), text(payload.get("message")), time
-        else:
+        elif kind == "token_usage_record":
+            self._record(payload, time)
+        elif kind != "world_state":
             raise ValueError(f"unknown type {kind!r}")
 
     def traces(self) -> list[Trace]:
         self._end_turn()
+        self._bill_uncounted()
         return [self._conversation.trace()]
 
     def _start(self, meta: dict[str, Any], time: float | None) -> None:
@@ -135,6 +151,9 @@ class Codex(Reader):
         self._total = total
         if self._copy_ends is not None or not usage.prompt:
             return
+        self._counted = usage
+        if self._uncounted and _is_same_call(self._uncounted.usage, usage):
+            self._uncounted = None
         id = f"{self._session or self.name}:{total.prompt}:{total.output}"
         if self._open and not self._open.call.usage:
             self._bill(self._open.call, usage, id)
@@ -142,6 +161,21 @@ class Codex(Reader):
         else:
             self._end_turn()
             self._early, self._time = (usage, id), self._time or time
+
+    def _record(self, record: dict[str, Any], time: float | None) -> None:
+        self._bill_uncounted()
+        usage, model = usage_of(record["usage"]), text(record.get("model")) or self._model
+        if self._copy_ends is None and usage.prompt and not _is_same_call(usage, self._counted):
+            self._uncounted = _Response(usage, text(record.get("response_id")), time, model, self._open)
+
+    def _bill_uncounted(self) -> None:
+        if self._uncounted:
+            usage, id, time, model, step = self._uncounted
+            if step and not step.call.usage:
+                self._bill(step.call, usage, id)
+            else:
+                self._bill(self._conversation.add_side_call(time, model, usage, id), usage, id)
+        self._uncounted = None
 
     def _end_turn(self) -> None:
         if self._early:
@@ -151,6 +185,10 @@ class Codex(Reader):
     def _bill(self, call: LoggedCall, usage: Usage, id: str) -> None:
         call.id = id
         call.bill_as(Receipt((Pass(usage),), self._terms))
+
+
+def _is_same_call(one: Usage, other: Usage) -> bool:
+    return (one.prompt, one.output) == (other.prompt, other.output)
 
 
 def _block(item: dict[str, Any]) -> Block | None:
