@@ -30,6 +30,8 @@ _BAD_BYTE = re.compile("[\udc80-\udcff]")
 _NULLS = frozenset({"NULL", "null", r"\N", "NaN", "nan", "N/A", "n/a"})
 _NOT_UTF_8 = "the text is not UTF-8; save the file as UTF-8"
 _WHOLE_LINE = re.compile(r'\s*(\{\s*".*\}|\[\s*\{.*\])\s*$')
+_STAMP = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:[\d:.]+(?:Z|[+-][\d:]+)?) +(?:[^\s{]+ +)?(?=\{)")
+"""The time, and perhaps a stream's name, that CloudWatch and other collectors put before a line of JSON."""
 
 
 class RecordError(LogError):
@@ -120,7 +122,7 @@ class FileRecords:
             yield from self._yaml(self._decoded(lines))
         elif suffix in (".csv", ".tsv"):
             yield from self._table(self._decoded(lines))
-        elif filled[0].strip() not in ("[", "{") and any(map(_WHOLE_LINE.match, filled)):
+        elif filled[0].strip() not in ("[", "{") and any(map(_is_json_line, filled)):
             yield from self._json_lines(lines)
         elif suffix == ".json" or filled[0].lstrip().startswith(("[", "{")):
             yield from self._json_documents(self._decoded(lines))
@@ -155,8 +157,9 @@ class FileRecords:
         for self.line, line in enumerate(lines, 1):
             if line.isspace():
                 continue
+            stamp = _STAMP.match(line)
             try:
-                value = parse_json(line)
+                value = {"timestamp": stamp[1]} | parse_json(line[stamp.end() :]) if stamp else parse_json(line)
             except json.JSONDecodeError as error:
                 self.skip(f"line {self.line} is not valid JSON ({error.msg})")
             else:
@@ -188,11 +191,11 @@ class FileRecords:
         csv.field_size_limit(MAX_RECORD_CHARS)  # a cell may hold a whole request
         rows = csv.reader(chain(opening, lines), delimiter=delimiter, skipinitialspace=True)
         titles: list[str] = []
-        # Titles and notes above the header fill few cells.
-        header_cells = 3 if any(line.count(delimiter) > 1 for line in opening) else 2
+        numbered = ((rows.line_num, row) for row in rows)
         try:
-            for row in rows:
-                self.line = rows.line_num
+            first = list(islice(numbered, _OPENING_LINES))
+            header_cells = _header_cells([row for _, row in first])
+            for self.line, row in chain(first, numbered):
                 cells = _tidied(row)
                 if not any(cells) or cells == titles:
                     continue
@@ -223,6 +226,18 @@ def parse_json(text: str) -> Any:
     if end < len(text.strip()):
         raise json.JSONDecodeError("Extra data", text, end)
     return orjson.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def _is_json_line(line: str) -> bool:
+    stamp = _STAMP.match(line)
+    return _WHOLE_LINE.match(line, stamp.end() if stamp else 0) is not None
+
+
+def _header_cells(rows: list[list[str]]) -> int:
+    """The fewest that a header fills. Titles and notes above it fill fewer."""
+    if any(len(row) == 1 and row[0].startswith('{"') for row in rows) and max(map(len, rows)) == 1:
+        return 1
+    return 3 if any(len(row) > 2 for row in rows) else 2
 
 
 def _check_decoded(line: str) -> None:

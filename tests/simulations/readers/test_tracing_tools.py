@@ -1,4 +1,6 @@
 import csv
+import gzip
+import io
 import json
 
 import pytest
@@ -160,6 +162,35 @@ def test_bedrocks_input_count_leaves_out_the_cache_and_a_region_costs_more(tmp_p
     [call] = calls_of(read(tmp_path, records, name))
     assert (call.usage, call.project, call.user) == (Usage(1000, 500, output=10), "1", "arn:aws:iam::1:user/ada")
     assert audited(tmp_path, records, name).cost_usd == pytest.approx(1.1 * (1000 * 3 + 500 * 0.3 + 10 * 15) / 1e6)
+
+
+def as_csv(*rows):
+    csv.writer(text := io.StringIO()).writerows(rows)
+    return text.getvalue()
+
+
+CLOUDWATCH = {
+    "000000.gz": lambda entries: "".join(f"2026-06-01T09:00:00.000Z {one}\n" for one in entries),
+    "tail.log": lambda entries: "".join(f"2026-06-01T09:00:00+00:00 aws/bedrock/calls {one}\n" for one in entries),
+    "insights.csv": lambda entries: as_csv(["@timestamp", "@message"], *([TIME, one] for one in entries)),
+    "messages.csv": lambda entries: as_csv(["@message"], *([one] for one in entries)),
+    "query.json": lambda entries: json.dumps({"results": [[{"field": "@message", "value": one}] for one in entries]}),
+    "events.json": lambda entries: json.dumps({"events": [{"message": one} for one in entries]}),
+}
+
+
+@pytest.mark.parametrize("name", CLOUDWATCH)
+def test_each_of_cloudwatchs_exports_gives_the_bill(tmp_path, name):
+    entries = [json.dumps(invocation(id, {"messages": chat("One, two, three")})) for id in "ab"]
+    text = CLOUDWATCH[name](["Permissions are correctly set for Amazon Bedrock logs.", *entries]).encode()
+    (tmp_path / name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    result = audit(tmp_path)
+    assert (result.calls, result.cost_usd) == (2, pytest.approx(2 * 1.1 * (1000 * 3 + 10 * 15) / 1e6))
+
+
+def test_the_time_before_a_line_dates_a_record_that_has_none(tmp_path):
+    (tmp_path / "app.log").write_text(f'{TIME} INFO {{"prompt_tokens": 9, "completion_tokens": 1}}')
+    assert str(audit(tmp_path).covered) == "2026-06-01 09:00 UTC"
 
 
 def test_bedrocks_logged_stream_gives_the_cache_counts(tmp_path):

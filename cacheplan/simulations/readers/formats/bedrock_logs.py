@@ -5,7 +5,7 @@ from typing import Any
 from cacheplan.providers.usage import Receipt
 from cacheplan.simulations.readers.bodies import body_of
 from cacheplan.simulations.readers.fields import moment
-from cacheplan.simulations.readers.loose_records import Record, add_each, parsed, titles
+from cacheplan.simulations.readers.loose_records import Record, add_each, parsed, plain, titles
 from cacheplan.simulations.readers.messages import billed, id_of, model_of
 from cacheplan.simulations.readers.named_counts import NamedCounts
 from cacheplan.simulations.readers.tracing.observations import Observation, Role
@@ -15,6 +15,9 @@ _COUNTS = (
     *("input.inputTokenCount", "input.cacheReadInputTokenCount", "input.cacheWriteInputTokenCount"),
     "output.outputTokenCount",
 )
+_PAGES = ("events", "log_events", "results")
+_GREETING = "Permissions are correctly set"
+"""Bedrock begins a CloudWatch stream with such a message."""
 
 
 class BedrockLogs(TracingReader):
@@ -25,19 +28,21 @@ class BedrockLogs(TracingReader):
     @staticmethod
     def recognises(record: Any) -> bool:
         names = titles(record)
-        if names & {"events", "logevents"}:
-            return any(map(BedrockLogs.recognises, Record(record).items("events", "log_events")[:1]))
+        if names & set(map(plain, _PAGES)) and (events := Record(record).items(*_PAGES)):
+            return any(BedrockLogs.recognises(_event(one)) for one in events[:2])
         if not names & {"schematype", "modelid", "message"}:
             return False
         entry = _entry(record)
         return entry.label("schema_type") == "ModelInvocationLog" or entry.value(_COUNTS[0]) is not None
 
     def add(self, record: Any) -> None:
-        add_each(self._add_entry, Record(record).items("events", "log_events") or [record])
+        add_each(self._add_entry, map(_event, Record(record).items(*_PAGES) or [record]))
 
     def _add_entry(self, record: Any) -> None:
         entry = _entry(record)
         if not (model := entry.label("model_id")):
+            if Record(record).label("message").startswith(_GREETING):
+                return
             raise ValueError("no modelId")
         found = Observation(
             Role.LONE_CALL if "embed" in model else Role.CALL,
@@ -62,6 +67,13 @@ class BedrockLogs(TracingReader):
             is_converse = entry.label("operation").startswith("Converse") or "inferenceConfig" in request
             found.read_content(request | {"modelId" if is_converse else "model": found.model}, response)
         self.keep(found)
+
+
+def _event(item: Any) -> Any:
+    """The API of Logs Insights gives a row as a list of its fields."""
+    if not isinstance(item, list):
+        return item
+    return {one.get("field"): one.get("value") for one in item if isinstance(one, dict)}
 
 
 def _entry(record: Any) -> Record:
