@@ -24,7 +24,7 @@ _BATCH_ROWS = 4096
 COUNTS = np.dtype(
     [("time", "f8"), ("tokens", "f8", len(Usage._fields)), ("reported_usd", "f8"), ("requests", "i8")]
     + [(name, "i4") for name in ("web_searches", "model", "terms", "project", "user", "trace", "number")]
-    + [("calls_tool", "?"), ("long_context", "?")]
+    + [("calls_tool", "?"), ("long_context", "?"), ("doubt", "i1")]
 )
 
 
@@ -95,7 +95,7 @@ class CountTable:
     def _call(
         self, at: int, time: float, tokens: Any, usd: float, requests: int, searches: int, *rest: Any
     ) -> CallCounts:
-        model, terms, project, user, _, number, calls_tool, long_context = rest
+        model, terms, project, user, _, number, calls_tool, long_context, _ = rest
         started = None if isnan(time) else time
         if isinstance(irregular := self.irregular.get(number), CallCounts):
             return replace(irregular, time=started, requests=requests)
@@ -144,9 +144,18 @@ class CountCollector:
         self._packed += rows.tobytes()
         self._ids += ids
 
+    @property
+    def rows(self) -> NDArray[np.void]:
+        """Those so far, which may be changed in place. None can be added while this is held."""
+        return np.frombuffer(self._packed, COUNTS)
+
+    @property
+    def models(self) -> list[str]:
+        return list(self._models)
+
     def table(self, name: str) -> CountTable:
         """Traces are named after `name`. The collector is of no use afterwards."""
-        rows, models = np.frombuffer(self._packed, COUNTS), list(self._models)
+        rows, models = self.rows, self.models
         names = [f"{name}:{key}" for key in self._conversations if key]
         self._conversations.clear()
         traces = rows["trace"]

@@ -238,6 +238,30 @@ def test_an_ambiguous_date_is_refused_at_its_line(file):
         read_log(file("time,in,out\n01/01/2026,9,9\n01/02/2026,9,9\n02/02/2026,9,9"))
 
 
+def loosely_titled(model, inputs):
+    """A growing conversation. `inputs` says what its input count holds besides 3 uncached tokens."""
+    counts = [(turn and 8000 + 700 * turn, 700 if turn else 8700) for turn in range(12)]
+    return [
+        {"session": model, "model": model, "input_tokens": 3 + inputs(read, written), "output_tokens": 9}
+        | {"cache_read_tokens": read, "cache_write_tokens": written}
+        for read, written in counts
+    ]
+
+
+@pytest.mark.parametrize("inputs", [lambda read, written: read + written, lambda read, _: read, lambda *_: 0])
+def test_the_counts_show_what_a_loosely_titled_input_includes(inputs):
+    rows = loosely_titled("gpt-5.4", inputs) + loosely_titled("claude-sonnet-4-6", lambda *_: 0)
+    assert [one.usage.uncached for trace in read_traces(rows) for one in trace.calls] == [3] * 24
+
+
+def test_an_input_count_that_could_mean_either_is_refused_until_it_is_named():
+    rows = [{"input_tokens": 5000 + 90 * at, "cache_read_tokens": 4900, "output_tokens": 9} for at in range(6)]
+    with pytest.raises(LogError, match=r"rows: neither .* --column input=input_tokens .* uncached=input_tokens"):
+        audit(rows)
+    for meaning, uncached in (("input", 100), ("uncached", 5000)):
+        assert next(read_traces(rows, {meaning: "input_tokens"})).calls[0].usage == (uncached, 4900, 0, 0, 9)
+
+
 def test_a_second_model_is_refused(file):
     result = CliRunner().invoke(main, ["audit", str(file(ANTHROPIC)), "--model", "gpt-5.4", "--model", "gpt-5"])
     assert (result.exit_code, "give one model" in result.stderr) == (2, True)

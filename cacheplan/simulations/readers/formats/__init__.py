@@ -26,7 +26,7 @@ class Reader(ABC):
         self.line = 0
         """Of the record that is being added."""
         self.warnings: dict[str, tuple[int, int]] = {}
-        """Each with the number of its rows, and the line of the first."""
+        """Each with the number of its rows, and the line of the first or 0."""
 
     @staticmethod
     @abstractmethod

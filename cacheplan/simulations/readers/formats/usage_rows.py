@@ -14,13 +14,13 @@ from cacheplan.simulations.readers.count_table import COUNTS, CountCollector
 from cacheplan.simulations.readers.fields import is_number, logged_receipt
 from cacheplan.simulations.readers.files import Cells, parse_json
 from cacheplan.simulations.readers.formats import Reader
+from cacheplan.simulations.readers.input_counts import doubts, settle
 from cacheplan.simulations.readers.row_batch import RowBatch
 from cacheplan.simulations.readers.textless import CountedTraces
 from cacheplan.simulations.readers.usage_columns import Columns, NamedColumns, columns_of, flattened, has_paths
 from cacheplan.simulations.trace import identity_of
 
 _BATCH_ROWS = 1024
-_TELLING_ROWS = 5
 _RECEIPT = "receipt"
 # Usage objects with no other fields mean the same as columns do, which are read in a fraction of the time.
 _ANTHROPIC_FIELDS = frozenset(
@@ -54,6 +54,7 @@ class UsageRows(Reader):
         """Of the rows without an id, in this file and in earlier ones: hashes of their times and counts."""
         self._cache_recorded = False
         self._day_first: bool | None = None
+        self._doubted_titles: dict[int, str] = {}
 
     @staticmethod
     def recognises(record: Any) -> bool:
@@ -91,6 +92,8 @@ class UsageRows(Reader):
         self._read_batches()
         self._seen.clear()
         calls, self._calls = self._calls, CountCollector()
+        for warning, rows in settle(calls.rows, calls.models, self._doubted_titles).items():
+            self.warnings[warning] = rows, 0
         return CountedTraces(calls.table(self.name), self.format, self._cache_recorded)
 
     def _usage_object(self, row: dict[str, Any], usage: Any) -> dict[str, Any] | None:
@@ -124,6 +127,9 @@ class UsageRows(Reader):
         columns, table = rows.columns, np.zeros(len(rows.rows), COUNTS)
         table["number"], table["time"], table["requests"] = numbers, rows.times(self._day_first), rows.requests()
         table["tokens"], table["calls_tool"] = counts.tokens(), rows.calls_tool()
+        table["doubt"] = doubts(counts)
+        if doubt := int(table["doubt"].max()):
+            self._doubted_titles[doubt] = str(counts.columns.input)
         table["web_searches"] = counts.counts(counts.columns.web_searches, "the number of searches")
         table["long_context"] = rows.long_context() * (table["requests"] != 1)
         table["reported_usd"], terms = rows.stated_usd(), rows.terms()
@@ -184,26 +190,9 @@ class UsageRows(Reader):
             f"no column is titled {' or '.join(map(repr, columns.missing))} in {{}}.": bool(columns.missing),
             f"{' and '.join(map(repr, columns.unused))} in {{}} went unused. To use a cost in USD or a cache count, "
             "name it, as in --column cost=TITLE or --column cache_read=TITLE.": bool(columns.unused),
-            f"{titles.input!r} in {{}} is taken to leave cached tokens out, but is never less than they are. If it "
-            f"includes them, the bill is too high: give --column input={titles.input}": _may_include_cache(
-                table, titles
-            ),
         }
         for warning, is_true in gaps.items():
             self.warn(warning, np.array(counts.lines)[kept & is_true])
-
-
-def _may_include_cache(table: NDArray[np.void], titles: Columns) -> bool:
-    if (
-        not (titles.input and titles.read_beside)
-        or titles.prompt
-        or titles.uncached
-        or titles.total
-        or titles.read_within
-    ):
-        return False
-    usage = Usage(*table["tokens"].T)
-    return bool((usage.read > 0).sum() >= _TELLING_ROWS and (usage.uncached >= usage.read + usage.written).all())
 
 
 def has_named_counts(record: Any, named: NamedColumns) -> bool:
