@@ -149,6 +149,7 @@ def columns_of(titles: tuple[Any, ...], named: NamedColumns = ()) -> Columns:
         for pattern, meanings in _HINTS.items()
         if re.search(pattern, name) and title not in found.values() and not any(map(found.get, meanings))
     )
+    found = {meaning: found[meaning] for meaning in _TITLES if found.get(meaning) is not None}
     return _shared(**found, host=host, are_sums=bool(plain.keys() & _SUMS), missing=tuple(missing), unused=unused)
 
 
