@@ -84,6 +84,8 @@ def find_misses(calls: Sequence[Logged]) -> Iterator[tuple[LoggedCall, Lost]]:
     sent = lru_cache(2 * _RECENT_REQUESTS)(lambda at: _sent(calls[at]))
     for at, now in enumerate(calls):
         prompt, earlier = now.link.usage.prompt, now.link.earlier
+        if not is_miss(prompt - now.link.usage.read, prompt, now.model):
+            continue
         if earlier:
             before, reusable = places.get(id(earlier.call)), min(earlier.usage.prompt, prompt)
         else:
@@ -127,12 +129,16 @@ def _sharing_the_head(
     calls: Sequence[Logged], at: int, sent: Callable[[int], SentRequest | None]
 ) -> tuple[int | None, float]:
     """For a conversation's first call: a recent request with much the same tools and system text, and their size."""
+    trace, link, model = calls[at]
+    # Reading a request is slow, and the trace's own rough size for the head often shows that nothing was lost.
+    if sum(block.tokens for block in trace.head) <= max(link.usage.read, model.cache.min_tokens / 2):
+        return None, 0
     if (mine := sent(at)) is None:
         return None, 0
-    tokens, words = mine.view.tokens(0) / mine.view.size * calls[at].link.usage.prompt, _head_words(mine)
-    if tokens >= calls[at].model.cache.min_tokens:
+    tokens, words = mine.view.tokens(0) / mine.view.size * link.usage.prompt, _head_words(mine)
+    if tokens >= model.cache.min_tokens:
         for before in reversed(range(max(at - _RECENT_REQUESTS, 0), at)):
-            if calls[before].model.name == calls[at].model.name and (theirs := sent(before)):
+            if calls[before].model.name == model.name and (theirs := sent(before)):
                 others = _head_words(theirs)
                 if len(words & others) >= _SHARED_WORDS * max(len(words), len(others)):
                     return before, tokens

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from dataclasses import replace
 from itertools import accumulate, product
 from typing import Any
 
-from cacheplan.providers.apis import read_blocks
 from cacheplan.providers.blocks import Block, Kind
 from cacheplan.providers.plain import digest_of
 from cacheplan.simulations.readers.conversation import Conversation
 from cacheplan.simulations.readers.fields import text
 from cacheplan.simulations.readers.messages import Exchange, record_bill
+from cacheplan.simulations.readers.request_blocks import RequestBlocks, as_written
 from cacheplan.simulations.readers.sizing import UnsizedCall
 from cacheplan.simulations.trace import Trace
 
@@ -23,6 +24,7 @@ class Threads:
 
     def __init__(self, name: str, format: str) -> None:
         self._name, self._format = name, format
+        self._blocks = RequestBlocks()
         self._conversations: list[tuple[Conversation, str]] = []
         self._named: dict[str, Conversation] = {}
         self._sessions: Counter[str] = Counter()
@@ -31,7 +33,7 @@ class Threads:
     def add(self, exchange: Exchange, label: str = "", session: str = "") -> None:
         """`label` is a conversation's id. A `session` may hold unrelated calls, so it only settles doubts."""
         request, reply = exchange.request, exchange.reply
-        head, history = read_blocks(request, exchange.api)
+        head, history = self._blocks.read(request, exchange.api)
         # The head is left out, so that a change to the system text or tools does not end a conversation.
         chain = list(accumulate((block.digest for block in history), lambda a, b: digest_of(a + b), initial=b""))
         end = next((i for i in range(len(history), 0, -1) if history[i - 1].kind.from_model), 0)
@@ -46,7 +48,8 @@ class Threads:
             found = named, named.last
         conversation, parent = found or (self._conversation(label, session, head, exchange.api), None)
         if parent and not parent.call.reply:
-            parent.call.reply = history[start:end]
+            parent.call.reply = _copies(history[start:end])
+        # The conversation copies the blocks that a call adds.
         step = conversation.add(parent, exchange.time, exchange.model, history[end:] if parent else history, reply)
         step.call.request = _sharing(request, parent.call.request) if parent and parent.call.request else request
         step.call.project, step.call.user = exchange.project, exchange.user
@@ -67,11 +70,16 @@ class Threads:
         name = label or session or str(len(self._conversations) + 1)
         if session and not label and self._sessions[session] > 1:
             name += f"#{self._sessions[session]}"
-        conversation = Conversation(f"{self._name}:{name}", self._format, head)
+        conversation = Conversation(f"{self._name}:{name}", self._format, _copies(head))
         self._conversations.append((conversation, api))
         if label:
             self._named[label] = conversation
         return conversation
+
+
+def _copies(blocks: list[Block]) -> list[Block]:
+    """To be resized in place."""
+    return [replace(block) for block in blocks]
 
 
 def _keys(history: bytes, last_input: list[Block], reply: list[Block]) -> list[tuple[str, Any]]:
@@ -89,8 +97,7 @@ def _sharing(request: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]
     """An equal request that reuses the objects of the one before. Each repeats the history, which is then held once."""
 
     def reused(new: Any, old: Any) -> Any:
-        # Equality ignores the order of keys, which can be the cause of a miss.
-        return old if repr(new) == repr(old) else new
+        return old if as_written(new) == as_written(old) else new
 
     def shared(new: Any, old: Any) -> Any:
         if isinstance(new, list) and isinstance(old, list):
