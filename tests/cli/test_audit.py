@@ -28,7 +28,7 @@ def run(*arguments):
 
 def test_the_terminal_shows_the_bill_the_cause_and_the_fix_and_log_text_stays_text(log):
     result = run(log)
-    for expected in ("Recorded bill: $0.50", "expired", "3.0 h", "longer lifetime", "=<b>[red]x\\x1b[2J"):
+    for expected in ("Recorded bill: $0.50", "expired", "3.0 h", "shorter history", "=<b>[red]x\\x1b[2J"):
         assert expected in result.stdout
     assert "house-model" in result.stderr
 

@@ -21,7 +21,6 @@ from cacheplan.simulations.audit.gaps import gaps, gaps_before
 from cacheplan.simulations.audit.layout import unread_text
 from cacheplan.simulations.audit.lazy_list import LazyList
 from cacheplan.simulations.audit.limits import Check, check_cost_per_call, check_hit_rate
-from cacheplan.simulations.audit.misses import FIXES
 from cacheplan.simulations.audit.pricing import Pricer
 from cacheplan.simulations.audit.spend import Spend, spend_by, total_spend
 from cacheplan.simulations.audit.timelines import timelines
@@ -306,8 +305,11 @@ def _add_misses(result: Audit) -> None:
     causes, codes = Labels.of(table.causes(rows))
     counts, usd = np.bincount(codes), np.bincount(codes, table.miss_usd[rows])
     tokens = np.bincount(codes, [table.misses[row].tokens for row in rows.tolist()])
+    fixes: list[dict[str, None]] = [{} for _ in causes]
+    for code, row in zip(codes.tolist(), rows.tolist(), strict=True):
+        fixes[code][table.misses[row].fix] = None
     result.causes = {
-        causes[at]: CauseTotal(int(counts[at]), int(tokens[at]), float(usd[at]), FIXES[causes[at]])
+        causes[at]: CauseTotal(int(counts[at]), int(tokens[at]), float(usd[at]), " ".join(fixes[at]))
         for at in np.argsort(-usd, kind="stable")
     }
 
@@ -322,6 +324,6 @@ def _misses(table: CallTable, timeline_of_trace: dict[int, int], rows: NDArray[n
         table.call_numbers(rows).tolist(),
         utc_times(table.rows["started"][rows]),
     )
-    for (cause, detail, tokens, _), usd, model, file, trace, call, time in zip(*columns, strict=True):
+    for (cause, detail, tokens, _, fix), usd, model, file, trace, call, time in zip(*columns, strict=True):
         place = model, file, table.trace_names[trace], call, time
-        yield Miss(usd, tokens, cause, detail, *place, FIXES[cause], timeline_of_trace.get(trace))
+        yield Miss(usd, tokens, cause, detail, *place, fix, timeline_of_trace.get(trace))

@@ -50,7 +50,7 @@ def misses_in(counts: CountTable, models: list[Model], model_of_row: NDArray[np.
         link = Continuation(call, Usage._make(map(int, tokens)), None, is_long)
         now = Logged(untimed if isnan(time) else timed, link, models[place])
         if before and is_missed:
-            cause, detail = cause_of(before, now, could)
-            misses[row] = Lost(cause, sys.intern(detail), int(lacked), cost)
+            cause, detail, fix = cause_of(before, now, could)
+            misses[row] = Lost(cause, sys.intern(detail), int(lacked), cost, fix)
         before = now
     return misses

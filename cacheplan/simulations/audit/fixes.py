@@ -12,7 +12,7 @@ from cacheplan.planner.miss_causes import Cause
 from cacheplan.simulations.audit.calls import CallTable, Mask
 from cacheplan.simulations.audit.deferral import DeferredCalls
 from cacheplan.simulations.audit.layout import Advice
-from cacheplan.simulations.audit.misses import FIXES, TOLERANCE
+from cacheplan.simulations.audit.misses import AFTER_A_LONG_PAUSE, TOLERANCE
 
 # The other causes have no fix, or none that is known.
 _PROBLEMS: dict[str, str] = {
@@ -25,6 +25,7 @@ _PROBLEMS: dict[str, str] = {
     Cause.LOOKBACK: "Too many blocks were added at once for the cache to be found",
     "never marked": "Repeated text was not marked for caching",
 }
+_LONG_PAUSE = "The cache expired in a pause that was longer than any lifetime"
 
 
 class Fix(NamedTuple):
@@ -81,13 +82,13 @@ def _of_layouts(
 
 def _of_misses(table: CallTable, picked: Mask, claimed: NDArray[np.float64]) -> Iterator[Fix]:
     """Of the calls that are not `claimed` yet, which they then are."""
-    by_cause = defaultdict(list)
+    alike = defaultdict(list)
     for row in np.flatnonzero(picked & table.is_miss & (claimed == 0)).tolist():
-        by_cause[table.misses[row].cause].append(row)
-    for cause, problem in _PROBLEMS.items():
-        if rows := by_cause[cause]:
+        alike[table.misses[row].cause, table.misses[row].fix].append(row)
+    for (cause, fix), rows in alike.items():
+        if problem := _LONG_PAUSE if fix == AFTER_A_LONG_PAUSE else _PROBLEMS.get(cause):
             usd = claimed[rows] = np.maximum(table.miss_usd[rows], 0)
-            yield Fix(float(usd.sum()), "miss", problem, FIXES[cause], len(rows), *_place(table, rows[usd.argmax()]))
+            yield Fix(float(usd.sum()), "miss", problem, fix, len(rows), *_place(table, rows[usd.argmax()]))
 
 
 def _place(table: CallTable, row: int) -> tuple[str, str, int]:

@@ -38,7 +38,7 @@ _HEADINGS = {
     Cause.FIRST_CALL: Cause.UNKNOWN.value,
 }
 _FIXES = {
-    Cause.EXPIRED: "Use a longer lifetime, if any, or summarize after a pause; `cacheplan tune` weighs both.",
+    Cause.EXPIRED: "Where a longer lifetime covers the pause, use it; `cacheplan tune` weighs its price.",
     Cause.SYSTEM: "Move the changing text after the history, as `cacheplan.volatile()` does.",
     Cause.TOOLS: "Send the same tools in the same order; load extra ones with `defer_loading`.",
     Cause.HISTORY: "Only append. Make edits rarely, in one batch, and best when the cache is cold.",
@@ -52,6 +52,8 @@ _FIXES = {
     Cause.UNKNOWN: "Log whole requests to see what changed. Automatic caches also miss by chance.",
 }
 FIXES = {_HEADINGS.get(cause, cause.value): fix for cause, fix in _FIXES.items()}
+AFTER_A_LONG_PAUSE = "Where no lifetime covers the pause, send a shorter history; `cacheplan simulate` weighs that."
+"""The fix for an expired cache, where that in `FIXES` would not have helped."""
 
 
 class _Finding(NamedTuple):
@@ -68,6 +70,7 @@ class Lost(NamedTuple):
     tokens: int
     cost_usd: float
     """The call's bill, less what it would have been with those tokens read."""
+    fix: str
 
 
 class Logged(NamedTuple):
@@ -92,8 +95,9 @@ def find_misses(calls: Sequence[Logged]) -> Iterator[tuple[LoggedCall, Lost]]:
             before, reusable = _sharing_the_head(calls, at, sent)
         lost = round(reusable - now.link.usage.read)
         if before is not None and is_miss(lost, prompt, now.model):
-            cause = cause_of(calls[before], now, reusable, sent(before), sent(at))
-            yield now.link.call, Lost(*cause, lost, float(miss_usd(now.link.usage, reusable, now.model.prices)))
+            cause, detail, fix = cause_of(calls[before], now, reusable, sent(before), sent(at))
+            usd = float(miss_usd(now.link.usage, reusable, now.model.prices))
+            yield now.link.call, Lost(cause, detail, lost, usd, fix)
 
 
 def is_miss(lost_tokens: Amount, prompt: Amount, model: Model) -> Amount:
@@ -108,10 +112,16 @@ def miss_usd(usage: Usage, reusable: Amount, prices: PriceList) -> Amount:
 
 def cause_of(
     before: Logged, now: Logged, reusable: float, old: SentRequest | None = None, new: SentRequest | None = None
-) -> tuple[str, str]:
-    """The heading and the detail of a miss."""
+) -> tuple[str, str, str]:
+    """The heading, the detail and the fix of a miss."""
     cause, detail = _diagnose(before, now, old, new, reusable)
-    return _HEADINGS.get(cause) or cause.value, detail
+    heading, longest = _HEADINGS.get(cause) or cause.value, now.model.cache.long_seconds
+    is_hopeless = cause == Cause.EXPIRED and (not longest or _idle_seconds(before, now) > longest)
+    return heading, detail, AFTER_A_LONG_PAUSE if is_hopeless else FIXES[heading]
+
+
+def _idle_seconds(before: Logged, now: Logged) -> float:
+    return now.link.call.started - before.link.call.started if now.trace.timed else 0.0
 
 
 def _sent(logged: Logged) -> SentRequest | None:
@@ -149,7 +159,7 @@ def _diagnose(
     before: Logged, now: Logged, old: SentRequest | None, new: SentRequest | None, reusable: float
 ) -> _Finding:
     call, rules = now.link.call, now.model.cache
-    idle = call.started - before.link.call.started if now.trace.timed else 0.0
+    idle = _idle_seconds(before, now)
     long = old.writes[max(old.writes)] if old and old.writes else before.link.long
     chance = rules.hit_chance(idle, long and rules.long_seconds > 0)
     wrote = rules.kind == "automatic" or bool(_cached(before.link) or (old and old.writes))

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from cacheplan.simulations.audit.bill import Audit
+from cacheplan.simulations.audit.fixes import Fix
 from cacheplan.simulations.audit.spend import Spend, spend_beyond, total_spend
 from cacheplan.simulations.reports.display import counted, percent, usd
-from cacheplan.simulations.reports.page import Table
+from cacheplan.simulations.reports.page import Sentence, Table
 
 CLASSES = ("Uncached", "Read", "Short write", "Long write", "Output")
 _LISTED_TOOL_SETS = 10
@@ -127,7 +128,7 @@ def fix_summary(audit: Audit) -> str:
 
 def fix_table(audit: Audit, limit: int | None = None) -> Table:
     rows = [
-        (usd(one.saving_usd), f"{one.calls:,}", one.problem, one.fix, f"{one.conversation}, call {one.call:,}")
+        (usd(one.saving_usd), f"{one.calls:,}", one.problem, Sentence(one.fix), _example(one))
         for one in audit.fixes[:limit]
     ]
     return Table(("Saves up to", "Calls", "Problem", "Fix", "Example"), rows, (2, 3, 4))
@@ -138,7 +139,7 @@ def fix_lines(audit: Audit, limit: int) -> Iterator[str]:
     for rank, one in enumerate(audit.fixes[:limit], 1):
         yield f"{rank:>2}. {usd(one.saving_usd)} on {counted(one.calls, 'call')}. {one.problem}."
         yield f"    {one.fix}"
-        yield f"    Example: {one.conversation}, call {one.call:,}."
+        yield f"    Example: {_example(one)}."
 
 
 def group_name(spend: Spend, grouping: str) -> str:
@@ -147,7 +148,7 @@ def group_name(spend: Spend, grouping: str) -> str:
 
 def cause_table(audit: Audit) -> Table:
     rows = [
-        (cause, f"{total.misses:,}", usd(total.cost_usd), percent(_share(audit, total.cost_usd)), total.fix)
+        (cause, f"{total.misses:,}", usd(total.cost_usd), percent(_share(audit, total.cost_usd)), Sentence(total.fix))
         for cause, total in audit.causes.items()
     ]
     return Table(("Cause", "Misses", "Cost", "Of bill", "Fix"), rows, (0, 4))
@@ -178,12 +179,16 @@ def deferral_table(audit: Audit) -> Table:
             f"{one.calls:,}",
             *(f"{n:,}" if one.tools else "-" for n in (one.tools, one.never_called, one.deferred, one.saved_tokens)),
             usd(one.saving_usd),
-            one.reason,
+            Sentence(one.reason),
         )
         for one in audit.tool_deferrals[:_LISTED_TOOL_SETS]
     ]
     headings = ("Model", "Calls", "Tools", "Never called", "Deferred", "Tokens a call", "Saving", "Why not")
     return Table(headings, rows, (0, 7))
+
+
+def _example(fix: Fix) -> str:
+    return f"{fix.conversation}, call {fix.call:,}"
 
 
 def _figures(spend: Spend) -> list[str]:

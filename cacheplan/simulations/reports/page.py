@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
@@ -18,6 +19,7 @@ MAX_ROWS = 500
 MAX_TIMELINES = 30
 """How many conversations get a timeline for their size alone."""
 _OPEN_ROWS = 10
+_CODE = re.compile(r"(?<!\S)`([^`]+)`(?!\w)")
 
 
 class Table(NamedTuple):
@@ -27,6 +29,10 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[object]]
     text: Collection[int] = (0,)
     """The columns that hold text rather than numbers."""
+
+
+class Sentence(str):
+    """A table cell in our own words, whose backticks mark code. Other cells may quote a log, and keep theirs."""
 
 
 class CallLink(NamedTuple):
@@ -60,7 +66,7 @@ class Page:
         self._add(f"<h3>{_html(text)}</h3>")
 
     def paragraph(self, text: str) -> None:
-        self._add(f"<p>{_html(text)}</p>")
+        self._add(f"<p>{_prose(text)}</p>")
 
     @contextmanager
     def collapsed(self, title: str) -> Iterator[None]:
@@ -151,7 +157,7 @@ class Page:
 
 
 def _warning_box(warnings: Sequence[str]) -> str:
-    lines = "".join(f"<p><b>Warning:</b> {_html(warning)}</p>" for warning in warnings)
+    lines = "".join(f"<p><b>Warning:</b> {_prose(warning)}</p>" for warning in warnings)
     button = f"<button hidden>Show {counted(len(warnings), 'warning')} in full</button>"
     return f'<div class="warnings">{lines}{button}</div>' if lines else ""
 
@@ -159,7 +165,7 @@ def _warning_box(warnings: Sequence[str]) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, CallLink):
         return f'<a href="#conversation={value.timeline:d}&amp;call={value.call:d}">{value.call:,}</a>'
-    return _html(value)
+    return _prose(value) if isinstance(value, Sentence) else _html(value)
 
 
 def _resource(name: str) -> str:
@@ -174,6 +180,10 @@ def _plotly() -> str:
 
 def _html(value: object) -> str:
     return escape(printable(str(value)))
+
+
+def _prose(text: str) -> str:
+    return _CODE.sub(r"<code>\1</code>", _html(text))
 
 
 def _number(numpy_value: Any) -> Any:

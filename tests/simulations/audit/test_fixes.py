@@ -115,3 +115,15 @@ def test_no_saving_exceeds_the_bill(tmp_path_factory, calls, stated_usd, tokens)
     savings = sum(fix.saving_usd for fix in result.fixes), result.miss_cost_usd, result.deferral_saving_usd
     assert 0 <= min(savings) <= max(savings) <= result.cost_usd + 1e-12
     assert [fix.saving_usd for fix in result.fixes] == sorted((fix.saving_usd for fix in result.fixes), reverse=True)
+
+
+@pytest.mark.parametrize(
+    ("model", "pause", "is_covered"),
+    [("claude-sonnet-4-6", 900, True), ("claude-sonnet-4-6", 9000, False), ("gemini-2.5-pro", 9000, False)],
+)
+def test_a_longer_lifetime_is_advised_only_for_a_pause_that_it_covers(model, pause, is_covered):
+    counts = {"prompt_tokens": 50_000, "cached_tokens": 0, "cache_write_tokens": 50_000, "completion_tokens": 9}
+    result = audit([{"session": "a", "model": model, "time": 1_780_000_000 + at} | counts for at in (0, pause)])
+    [miss], [fix] = result.misses, result.fixes
+    assert (miss.cause, "longer lifetime" in miss.fix) == ("expired", is_covered)
+    assert fix.fix == miss.fix == result.causes["expired"].fix

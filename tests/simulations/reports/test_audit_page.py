@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import cacheplan
@@ -69,3 +71,11 @@ def test_on_a_phone_the_period_the_days_and_the_projects_show_and_a_swipe_scroll
     touches.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
     tab.wait_for_function("top => scrollY < top - 50", arg=top, timeout=5000)
     assert tab.evaluate(view)[1] == calls
+
+
+def test_our_backticks_become_code_and_a_logs_stay_text():
+    row = {"session": "run `ls` now", "model": "gpt-5.4", "prompt_tokens": 90_000, "cached_tokens": 0, "out": 1}
+    rows = [row | {"time": START}, row | {"time": START + 9000}, row | {"session": "b", "model": "house-model"}]
+    body = re.sub(r"(?s)<script.*?</script>", "", audit_page(cacheplan.audit(rows)).html())
+    assert "<code>cacheplan simulate</code>" in body and "<code>models</code>" in body
+    assert set(re.findall("`.*?`", body)) == {"`ls`"}
