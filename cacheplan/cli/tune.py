@@ -7,19 +7,7 @@ import click
 
 from cacheplan.cli import options, output
 from cacheplan.cli.period_options import period_options
-
-_TOOLS = (
-    "cacheplan",
-    "langchain",
-    "deepagents",
-    "claude-code",
-    "codex",
-    "gemini-cli",
-    "pi",
-    "opencode",
-    "anthropic",
-    "openai",
-)
+from cacheplan.simulations.tune.tools import PLACES
 
 
 @click.command("tune", short_help="Find the cheapest threshold and lifetime, as settings to paste.")
@@ -36,7 +24,7 @@ _TOOLS = (
     "--tool",
     "tools",
     multiple=True,
-    type=click.Choice([*_TOOLS, "all"], case_sensitive=False),
+    type=click.Choice([*PLACES, "all"], case_sensitive=False),
     help="Print settings for this tool. Repeatable.  [default: the one that wrote the logs, and cacheplan]",
 )
 @options.model_option

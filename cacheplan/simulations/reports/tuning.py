@@ -13,20 +13,9 @@ from cacheplan.simulations.reports.recorded_bill import (
 from cacheplan.simulations.tune.corpus import MIN_CONVERSATIONS
 from cacheplan.simulations.tune.results import LossTradeoff, Tuning
 from cacheplan.simulations.tune.tool_settings import explained
+from cacheplan.simulations.tune.tools import PLACES
 from cacheplan.simulations.tune.validation import Estimate
 
-PLACES = {
-    "cacheplan": 'cacheplan: save as cacheplan.toml, for Planner(settings="cacheplan.toml")',
-    "langchain": "LangChain: in create_agent(middleware=[...])",
-    "deepagents": "Deep Agents: in create_deep_agent(middleware=[...]), with its own SummarizationMiddleware",
-    "claude-code": "Claude Code: in settings.json",
-    "codex": "Codex: in config.toml",
-    "gemini-cli": "Gemini CLI: in settings.json",
-    "pi": "pi: in settings.json",
-    "opencode": "opencode: in opencode.json",
-    "anthropic": "Anthropic: arguments of beta.messages.create",
-    "openai": "OpenAI: an argument of responses.create",
-}
 _FOR_ANY_LOGS = ("cacheplan", "langchain", "deepagents", "claude-code", "codex", "anthropic", "openai")
 
 

@@ -1,11 +1,13 @@
 """What `tune` keeps of the logs: every conversation's sizes, the bill, and the text of a sample."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 
+from cacheplan.cost_models.models import Model
 from cacheplan.simulations.parallel import WorkerPool, shards
 from cacheplan.simulations.replay.recorded import Comparison, paid_for
 from cacheplan.simulations.replay.replayer import ReplayResult, Scenario, replay, replay_as_run
@@ -59,6 +61,10 @@ class Corpus:
                 if scenario.pricer and (paid := paid_for(call, scenario.pricer)):
                     self.bill.add(call, scenario.period, paid.usd, 0.0)
             yield trace
+
+    def models(self) -> list[Model]:
+        """That of the most conversations first."""
+        return [self.scenario.model_for(name) for name, _ in Counter(one.model for one in self.sizes).most_common()]
 
     def sample(self) -> dict[int, Trace]:
         """By number, ascending."""

@@ -18,9 +18,10 @@ from cacheplan.simulations.readers import read_traces
 from cacheplan.simulations.replay.baselines import policy_named
 from cacheplan.simulations.replay.replayer import Scenario, replay
 from cacheplan.simulations.reports.tuning import findings
-from cacheplan.simulations.tune import search as tuner
+from cacheplan.simulations.tune.grid import grid_above
 from cacheplan.simulations.tune.results import PlannerGain
-from cacheplan.simulations.tune.search import loss_at, tune
+from cacheplan.simulations.tune.search import tune
+from cacheplan.simulations.tune.stress import loss_at
 from cacheplan.simulations.tune.validation import Estimate
 
 
@@ -77,7 +78,7 @@ def test_summarizing_pays_just_under_the_flip_and_not_at_it(log, tuning):
 
 
 def test_the_floor_holds_for_every_setting(log):
-    assert min(setting.keep_tokens for setting in tuner.grid_above(50_000)) == 50_000
+    assert min(setting.keep_tokens for setting in grid_above(50_000)) == 50_000
     tuning = tune(log, keep_tokens=50_000, workers=1)
     assert tuning.advice.keep_tokens >= tomllib.loads(tuning.ready_settings["cacheplan"])["keep_tokens"] == 50_000
 
@@ -118,7 +119,7 @@ def test_a_dearer_planner_is_said_to_cost_more(tuning):
 
 def test_large_logs_are_sampled_for_the_planner_and_grouped_for_the_sweep(log, tuning, monkeypatch):
     monkeypatch.setattr("cacheplan.simulations.tune.corpus.SAMPLE_CALLS", 100)
-    monkeypatch.setattr(tuner, "_GROUPS", 5)
+    monkeypatch.setattr("cacheplan.simulations.tune.grid._GROUPS", 5)
     bounded = tune(log, workers=1)
     assert (tuning.planner.conversations, bounded.planner.conversations) == (12, 10)
     assert bounded.recorded_usd == pytest.approx(tuning.recorded_usd) and bounded.calls == tuning.calls
