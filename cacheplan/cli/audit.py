@@ -37,7 +37,7 @@ def _dollars(text: str) -> float:
 @click.option(
     "--by", type=click.Choice(GROUPINGS, case_sensitive=False), multiple=True, help="Show spend by this. Repeatable."
 )
-@click.option("--compare", is_flag=True, help="Compare the period from --since with the one before it.")
+@click.option("--compare", is_flag=True, help="Compare the period from --since or --month with the one before it.")
 @click.option("--top", metavar="N", type=click.IntRange(min=0), default=10, help="Fixes, misses and groups to list.")
 @click.option("--min-hit-rate", metavar="SHARE", type=_share, help="Exit with status 3 below this, such as 80%.")
 @click.option("--max-cost-per-call", metavar="USD", type=_dollars, help="Exit with status 3 above this.")
@@ -105,6 +105,8 @@ def _print_bill(result: "Audit", by: tuple[str, ...], top: int) -> None:
     _print_table(report.bill_table(result))
     for note in report.bill_notes(result):
         output.say(note)
+    if result.models:
+        output.say(report.CLASSES_MEAN)
     for grouping in dict.fromkeys(by):
         _print_table(report.spend_table(result, grouping, None if grouping == "day" else top))
 
@@ -120,6 +122,9 @@ def _print_advice(result: "Audit", top: int) -> None:
     _print_table(report.cause_table(result))
     _print_table(report.deferral_table(result), report.deferral_summary(result))
     _print_table(report.miss_table(result, top), f"{report.miss_heading(result, top)}:")
+    if result.conversations and result.cost_usd:
+        output.say()
+        output.say("To see what cacheplan would have saved, give `cacheplan simulate` the same logs.")
 
 
 def _print_table(table: "Table", heading: str = "") -> None:

@@ -30,9 +30,9 @@ def progress(label: str) -> Iterator[Callable[[float, float], None]]:
 
     def report(done: float, total: float) -> None:
         nonlocal due, shown
-        if time.monotonic() >= due:
+        if time.monotonic() >= due and done < total:
             due = time.monotonic() + (0.2 if in_place else _LOGGED_PROGRESS_SECONDS)
-            shown = f"{label}: {done / (total or 1):4.0%}"
+            shown = f"{label}: {done / total:4.0%}"
             click.echo(f"\r{shown}" if in_place else shown, err=True, nl=not in_place)
 
     try:

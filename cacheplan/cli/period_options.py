@@ -1,12 +1,22 @@
 """The options that limit a command to a period. Their values are the arguments of `Period.parse`."""
 
+import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 
+def _month_named(text: str) -> str:
+    if (word := text.lower()) in ("last", "this"):
+        return f"{word} month"
+    if not re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])", text):
+        raise ValueError(f"{text} is no month. Write 2026-06, last or this.")
+    return text
+
+
+_month = click.option("--month", metavar="MONTH", type=_month_named, help="Only one month: 2026-06, last or this.")
 _since = click.option(
     "--since",
     metavar="WHEN",
@@ -18,6 +28,13 @@ _timezone = click.option(
 )
 
 
-def period_options(command: Command) -> Command:
-    """Adds `since`, `until` and `timezone`."""
-    return _since(_until(_timezone(command)))
+def period_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `since`, `until` and `timezone`. `--month` sets the first two."""
+
+    @wraps(command)
+    def with_period(month: str | None, since: str | None, until: str | None, **given: Any) -> None:
+        if month and (since or until):
+            raise click.UsageError("give either --month, or --since and --until")
+        command(since=month or since, until=month or until, **given)
+
+    return _month(_since(_until(_timezone(with_period))))

@@ -93,9 +93,10 @@ def command(
     if as_json:
         output.print_json(simulation.as_dict())
         return
-    output.say(report.source(simulation))
+    for line in (report.source(simulation), "", *report.verdict(simulation)):
+        output.say(line)
     for table in report.tables(simulation):
         output.say()
         output.print_table(*table)
-    for line in ("", *report.verdict(simulation), "", *report.notes(simulation)):
+    for line in ("", *report.legend(simulation), "", *report.notes(simulation)):
         output.say(line)

@@ -18,6 +18,7 @@ DAY_SECONDS = 24 * 3600
 _SPAN = re.compile(r"(\d+(?:\.\d+)?) ?(min(?=$|ute)|h(?=$|our)|d(?=$|ay)|w(?=$|eek))(?:utes?|ours?|ays?|eeks?)?")
 _UNITS = {"min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DAYS_AGO = {"today": 0, "yesterday": 1}
+_MONTHS_AGO = {"this month": 0, "last month": 1}
 _FORMS = "Write a day (2026-06-30), a month (2026-06), a time (2026-06-30T09:00) or a span (90min, 12h, 7d, 2w)."
 
 
@@ -128,6 +129,9 @@ def _read(text: str, now: datetime) -> timedelta | date | tuple[int, int] | None
         return timedelta(**{_UNITS[span[2]]: float(span[1])})
     if text in _DAYS_AGO:
         return now.date() - timedelta(_DAYS_AGO[text])
+    if (ago := _MONTHS_AGO.get(text.replace("-", " "))) is not None:
+        first_day = _months_later(now.replace(day=1), -ago)
+        return first_day.year, first_day.month
     if month := re.fullmatch(r"(\d{4})-(\d\d)", text):
         return int(month[1]), int(month[2])
     if day := re.fullmatch(r"(\d{4})[-/](\d\d?)[-/](\d\d?)", text):

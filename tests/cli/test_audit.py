@@ -105,3 +105,19 @@ def test_a_model_that_is_no_longer_used_stays_in_the_cost_before(log):
     log.write_text(log.read_text() + "old,2026-05-31T12:00:00Z,gpt-5.4-mini,1000000,0,0\n")
     text = run(log, "--since", "2026-06-01", "--until", "2026-06-01", "--compare", "--by", "model").stdout
     assert "(1 only before) $0.75" in " ".join(text.split())
+
+
+def test_a_month_is_a_period(log):
+    assert [json.loads(run(log, "--month", month, "--json").stdout)["calls"] for month in ("2026-06", "2026-05")] == [
+        3,
+        0,
+    ]
+    assert json.loads(run(log, "--month", "last", "--json").stdout)["period"]["end"][7:] == "-01T00:00:00+00:00"
+    assert run(log, "--month", "June").exit_code == run(log, "--month", "last", "--since", "7d").exit_code == 2
+
+
+def test_a_table_whose_model_and_time_are_not_found_says_how_to_name_them(tmp_path):
+    (path := tmp_path / "usage.csv").write_text("When,LLM,in,out\n2026-06-01,gpt-5.4,1000,0\n")
+    assert "--column model=TITLE" in run(path).stderr
+    assert "--column time=TITLE" in run(path, "--month", "2026-06").stderr
+    assert "$0.0025" in run(path, "--month", "2026-06", "--column", "model=LLM", "--column", "time=When").stdout

@@ -25,7 +25,7 @@ _PROBLEMS: dict[str, str] = {
     Cause.LOOKBACK: "Too many blocks were added at once for the cache to be found",
     "never marked": "Repeated text was not marked for caching",
 }
-_LONG_PAUSE = "The cache expired in a pause that was longer than any lifetime"
+_LONG_PAUSE = "The cache expired in a pause that no known lifetime covers"
 
 
 class Fix(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cacheplan.simulations.audit.calls import CallTable, Mask
+from cacheplan.simulations.audit.pricing import NO_MODEL
 from cacheplan.simulations.overlap import overlap_warnings
 from cacheplan.simulations.period import DAY_SECONDS, Period, is_date
 from cacheplan.simulations.reports.display import counted, first_few
@@ -50,6 +51,12 @@ def gaps_before(table: CallTable, before: Period) -> Iterator[str]:
 
 def _of_prices(table: CallTable, picked: Mask, has_price: Callable[[str], bool]) -> Iterator[str]:
     for name, rows in _by_model(table, picked & ~table.rows["priced"]):
+        if name == NO_MODEL:
+            yield (
+                f"the log names no model for {_calls(table, rows)}, which the bill and the misses leave out. "
+                "Give --model NAME, or name a table's column with --column model=TITLE."
+            )
+            continue
         yield (
             f"no price is known for {name}: the bill and the misses leave out its {_calls(table, rows)}. "
             "Add it under `models` in the settings."
@@ -83,7 +90,10 @@ def _of_period(table: CallTable, originals: Mask, picked: Mask, period: Period) 
     dated = is_date(table.rows["started"])
     if (undated := originals & ~dated).any():
         files = _files(table, table.trace[undated])
-        yield f"the period leaves out {_calls(table, undated)} without a date, in {files}."
+        yield (
+            f"the period leaves out {_calls(table, undated)} without a date, in {files}. "
+            "If a table has dates, name them with --column time=TITLE."
+        )
     if not picked.any() and len(times := table.rows["started"][originals & dated]):
         yield f"no calls from {period}. The logs cover {period.between(times.min(), times.max())}."
 

@@ -52,7 +52,7 @@ _FIXES = {
     Cause.UNKNOWN: "Log whole requests to see what changed. Automatic caches also miss by chance.",
 }
 FIXES = {_HEADINGS.get(cause, cause.value): fix for cause, fix in _FIXES.items()}
-AFTER_A_LONG_PAUSE = "Where no lifetime covers the pause, send a shorter history; `cacheplan simulate` weighs that."
+AFTER_A_LONG_PAUSE = "After a very long pause, send a shorter history, as `cacheplan.wrap()` does if that pays."
 """The fix for an expired cache, where that in `FIXES` would not have helped."""
 
 

@@ -9,6 +9,7 @@ from cacheplan.simulations.reports.display import counted, percent, usd
 from cacheplan.simulations.reports.page import Sentence, Table
 
 CLASSES = ("Uncached", "Read", "Short write", "Long write", "Output")
+CLASSES_MEAN = "Prompt tokens are uncached, read from the cache, or written to it for its short or its long lifetime."
 _LISTED_TOOL_SETS = 10
 _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "Calls": ("calls", "{:,}".format),

@@ -15,6 +15,9 @@ from cacheplan.simulations.reports.recorded_bill import (
     difference,
     error_sentence,
 )
+from cacheplan.simulations.reports.words import column_meanings, policy_meanings
+
+_OUR_TERMS = ("compressions", "summaries", "needed again", "specialists", "loss", "idle", "facts kept")
 
 
 def source(simulation: Simulation) -> str:
@@ -88,6 +91,14 @@ def notes(simulation: Simulation) -> list[str]:
     if any(totals.cost_per_success_usd for totals in simulation.policies.values()):
         lines.append("Cost per success assumes that edits leave the logged outcomes unchanged.")
     return lines + simulation.coverage.notes()
+
+
+def legend(simulation: Simulation) -> list[str]:
+    """For the terminal: the policies, and the columns whose titles are terms of ours."""
+    meanings = policy_meanings(simulation.policies)
+    for table in tables(simulation):
+        meanings |= {title: text for title, text in column_meanings(table).items() if title in _OUR_TERMS}
+    return [f"{word}: {meaning}" for word, meaning in meanings.items()]
 
 
 def tables(simulation: Simulation) -> list[Table]:

@@ -77,5 +77,5 @@ def test_our_backticks_become_code_and_a_logs_stay_text():
     row = {"session": "run `ls` now", "model": "gpt-5.4", "prompt_tokens": 90_000, "cached_tokens": 0, "out": 1}
     rows = [row | {"time": START}, row | {"time": START + 9000}, row | {"session": "b", "model": "house-model"}]
     body = re.sub(r"(?s)<script.*?</script>", "", audit_page(cacheplan.audit(rows)).html())
-    assert "<code>cacheplan simulate</code>" in body and "<code>models</code>" in body
+    assert "<code>cacheplan.wrap()</code>" in body and "<code>models</code>" in body
     assert set(re.findall("`.*?`", body)) == {"`ls`"}
