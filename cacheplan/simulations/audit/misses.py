@@ -145,13 +145,11 @@ def _sharing_the_head(
         return None, 0
     if (mine := sent(at)) is None:
         return None, 0
-    tokens, words = mine.view.tokens(0) / mine.view.size * link.usage.prompt, _head_words(mine)
+    tokens = mine.view.tokens(0) / mine.view.size * link.usage.prompt
     if tokens >= model.cache.min_tokens:
         for before in reversed(range(max(at - _RECENT_REQUESTS, 0), at)):
-            if calls[before].model.name == model.name and (theirs := sent(before)):
-                others = _head_words(theirs)
-                if len(words & others) >= _SHARED_WORDS * max(len(words), len(others)):
-                    return before, tokens
+            if calls[before].model.name == model.name and (theirs := sent(before)) and _has_like_head(mine, theirs):
+                return before, tokens
     return None, 0
 
 
@@ -294,5 +292,9 @@ def _cached(link: Continuation) -> float:
     return float(link.usage.read + link.usage.written)
 
 
-def _head_words(sent: SentRequest) -> set[str]:
-    return set("".join(block.text for block in sent.view.prompt.head.blocks).split())
+def _has_like_head(one: SentRequest, other: SentRequest) -> bool:
+    texts = ["".join(block.text for block in sent.view.prompt.head.blocks) for sent in (one, other)]
+    if texts[0] == texts[1]:
+        return True
+    words, others = (set(text.split()) for text in texts)
+    return len(words & others) >= _SHARED_WORDS * max(len(words), len(others))
