@@ -38,7 +38,7 @@ _HEADINGS = {
     Cause.FIRST_CALL: Cause.UNKNOWN.value,
 }
 _FIXES = {
-    Cause.EXPIRED: "Use a longer lifetime, if any, or summarize after a pause; `cacheplan tune` weighs both.",
+    Cause.EXPIRED: "Where a longer lifetime covers the pause, use it; `cacheplan tune` weighs its price.",
     Cause.SYSTEM: "Move the changing text after the history, as `cacheplan.volatile()` does.",
     Cause.TOOLS: "Send the same tools in the same order; load extra ones with `defer_loading`.",
     Cause.HISTORY: "Only append. Make edits rarely, in one batch, and best when the cache is cold.",
@@ -52,6 +52,8 @@ _FIXES = {
     Cause.UNKNOWN: "Log whole requests to see what changed. Automatic caches also miss by chance.",
 }
 FIXES = {_HEADINGS.get(cause, cause.value): fix for cause, fix in _FIXES.items()}
+AFTER_A_LONG_PAUSE = "After a very long pause, send a shorter history, as `cacheplan.wrap()` does if that pays."
+"""The fix for an expired cache, where that in `FIXES` would not have helped."""
 
 
 class _Finding(NamedTuple):
@@ -68,6 +70,7 @@ class Lost(NamedTuple):
     tokens: int
     cost_usd: float
     """The call's bill, less what it would have been with those tokens read."""
+    fix: str
 
 
 class Logged(NamedTuple):
@@ -84,14 +87,17 @@ def find_misses(calls: Sequence[Logged]) -> Iterator[tuple[LoggedCall, Lost]]:
     sent = lru_cache(2 * _RECENT_REQUESTS)(lambda at: _sent(calls[at]))
     for at, now in enumerate(calls):
         prompt, earlier = now.link.usage.prompt, now.link.earlier
+        if not is_miss(prompt - now.link.usage.read, prompt, now.model):
+            continue
         if earlier:
             before, reusable = places.get(id(earlier.call)), min(earlier.usage.prompt, prompt)
         else:
             before, reusable = _sharing_the_head(calls, at, sent)
         lost = round(reusable - now.link.usage.read)
         if before is not None and is_miss(lost, prompt, now.model):
-            cause = cause_of(calls[before], now, reusable, sent(before), sent(at))
-            yield now.link.call, Lost(*cause, lost, float(miss_usd(now.link.usage, reusable, now.model.prices)))
+            cause, detail, fix = cause_of(calls[before], now, reusable, sent(before), sent(at))
+            usd = float(miss_usd(now.link.usage, reusable, now.model.prices))
+            yield now.link.call, Lost(cause, detail, lost, usd, fix)
 
 
 def is_miss(lost_tokens: Amount, prompt: Amount, model: Model) -> Amount:
@@ -106,10 +112,16 @@ def miss_usd(usage: Usage, reusable: Amount, prices: PriceList) -> Amount:
 
 def cause_of(
     before: Logged, now: Logged, reusable: float, old: SentRequest | None = None, new: SentRequest | None = None
-) -> tuple[str, str]:
-    """The heading and the detail of a miss."""
+) -> tuple[str, str, str]:
+    """The heading, the detail and the fix of a miss."""
     cause, detail = _diagnose(before, now, old, new, reusable)
-    return _HEADINGS.get(cause) or cause.value, detail
+    heading, longest = _HEADINGS.get(cause) or cause.value, now.model.cache.long_seconds
+    is_hopeless = cause == Cause.EXPIRED and (not longest or _idle_seconds(before, now) > longest)
+    return heading, detail, AFTER_A_LONG_PAUSE if is_hopeless else FIXES[heading]
+
+
+def _idle_seconds(before: Logged, now: Logged) -> float:
+    return now.link.call.started - before.link.call.started if now.trace.timed else 0.0
 
 
 def _sent(logged: Logged) -> SentRequest | None:
@@ -127,15 +139,17 @@ def _sharing_the_head(
     calls: Sequence[Logged], at: int, sent: Callable[[int], SentRequest | None]
 ) -> tuple[int | None, float]:
     """For a conversation's first call: a recent request with much the same tools and system text, and their size."""
+    trace, link, model = calls[at]
+    # Reading a request is slow, and the trace's own rough size for the head often shows that nothing was lost.
+    if sum(block.tokens for block in trace.head) <= max(link.usage.read, model.cache.min_tokens / 2):
+        return None, 0
     if (mine := sent(at)) is None:
         return None, 0
-    tokens, words = mine.view.tokens(0) / mine.view.size * calls[at].link.usage.prompt, _head_words(mine)
-    if tokens >= calls[at].model.cache.min_tokens:
+    tokens = mine.view.tokens(0) / mine.view.size * link.usage.prompt
+    if tokens >= model.cache.min_tokens:
         for before in reversed(range(max(at - _RECENT_REQUESTS, 0), at)):
-            if calls[before].model.name == calls[at].model.name and (theirs := sent(before)):
-                others = _head_words(theirs)
-                if len(words & others) >= _SHARED_WORDS * max(len(words), len(others)):
-                    return before, tokens
+            if calls[before].model.name == model.name and (theirs := sent(before)) and _has_like_head(mine, theirs):
+                return before, tokens
     return None, 0
 
 
@@ -143,7 +157,7 @@ def _diagnose(
     before: Logged, now: Logged, old: SentRequest | None, new: SentRequest | None, reusable: float
 ) -> _Finding:
     call, rules = now.link.call, now.model.cache
-    idle = call.started - before.link.call.started if now.trace.timed else 0.0
+    idle = _idle_seconds(before, now)
     long = old.writes[max(old.writes)] if old and old.writes else before.link.long
     chance = rules.hit_chance(idle, long and rules.long_seconds > 0)
     wrote = rules.kind == "automatic" or bool(_cached(before.link) or (old and old.writes))
@@ -278,5 +292,9 @@ def _cached(link: Continuation) -> float:
     return float(link.usage.read + link.usage.written)
 
 
-def _head_words(sent: SentRequest) -> set[str]:
-    return set("".join(block.text for block in sent.view.prompt.head.blocks).split())
+def _has_like_head(one: SentRequest, other: SentRequest) -> bool:
+    texts = ["".join(block.text for block in sent.view.prompt.head.blocks) for sent in (one, other)]
+    if texts[0] == texts[1]:
+        return True
+    words, others = (set(text.split()) for text in texts)
+    return len(words & others) >= _SHARED_WORDS * max(len(words), len(others))
