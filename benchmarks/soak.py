@@ -2,7 +2,8 @@
 
     python -m benchmarks.soak [--conversations 1000] [--calls 100] [--workers 4]
 
-Run it from a checkout, with redis-server installed. It uses the tests' fake provider, and Redis on a loopback port.
+For a million calls, give --conversations 25000 --calls 40. Run it from a checkout, with redis-server installed.
+It uses the tests' fake provider, and Redis on a loopback port.
 """
 
 import argparse
@@ -160,8 +161,9 @@ def digest(messages):
 class Worker:
     def __init__(self, folder, url, calls):
         self.folder, self.calls, self.store = folder, calls, DyingStore(url)
+        self.leg = 0
         self.provider = provider = FakeProvider(
-            clock=time.time, window=WINDOW, summary_tokens=100, responder=self._respond, keep_log=False
+            clock=self._providers_time, window=WINDOW, summary_tokens=100, responder=self._respond, keep_log=False
         )
         planner = cacheplan.Planner(settings=SETTINGS, store=self.store)
         makers = {
@@ -172,12 +174,17 @@ class Worker:
         }
         self.clients = {key: cacheplan.wrap(make(), planner=planner) for key, make in makers.items()}
 
+    def _providers_time(self):
+        """A day later on each leg, so that its cache expires and does not count as our memory."""
+        return time.time() + 86_400 * self.leg
+
     def _respond(self, call):
         if not call.is_summary:
             _received.get().append(call.body)
         return self.provider.default_responder(call)
 
     async def run(self, leg, numbers):
+        self.leg = leg
         self.provider.requests = leg * 10**7  # ids are made from it, and another worker's must not come again
         waiting, loop = list(numbers), asyncio.get_running_loop()
 
@@ -254,8 +261,8 @@ def main():
     parser.add_argument("--calls", type=int, default=100, help="of each conversation")
     parser.add_argument("--workers", type=int, default=4, choices=range(2, 17), metavar="2..16")
     options = parser.parse_args()
-    if not (1 <= options.conversations <= 10_000 and LEGS <= options.calls <= 1000):
-        parser.error(f"give 1 to 10,000 conversations of {LEGS} to 1,000 calls")
+    if not (1 <= options.conversations <= 100_000 and LEGS <= options.calls <= 1000):
+        parser.error(f"give 1 to 100,000 conversations of {LEGS} to 1,000 calls")
     with tempfile.TemporaryDirectory() as folder:
         redis = RedisServer(folder)
         redis.start()

@@ -27,8 +27,8 @@ _SHARE, _SHARE_IF_REFUSED = 0.2, 0.5
 # An async call may be under `asyncio.wait_for`, whose limit we cannot see.
 _ASYNC_SECONDS = 0.2
 _STORE_SECONDS, _ASYNC_STORE_SECONDS = 2.0, 0.5
-_TURN_SECONDS = 0.002
-"""How long one call works before it gives way."""
+_TURN_SECONDS, _ASYNC_TURN_SECONDS = 0.02, 0.002
+"""How long one call works before it gives way. A thread that does so may lose its processor, so it does it less."""
 
 
 def seconds_in(timeout: Any) -> float | None:
@@ -121,7 +121,7 @@ class EffectRunner:
     async def _aperform(self, effect: Effect) -> Any:
         began = time.perf_counter()
         if isinstance(effect, GiveWay):
-            if began - self._gave_way_at > _TURN_SECONDS and is_on_asyncio():
+            if began - self._gave_way_at > _ASYNC_TURN_SECONDS and is_on_asyncio():
                 await self._even_if_cancelled(asyncio.sleep(0))
                 self._gave_way_at = time.perf_counter()
             return None

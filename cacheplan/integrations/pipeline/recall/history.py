@@ -74,7 +74,9 @@ class CallersHistory:
         """
         turn = len(self._spans) if turn is None else turn
         read = [self._replies.read(item) for item in items]
-        if any(_has_unique_id(one) and (turn or one.kind == "thinking") for one in read):
+        # Another vendor's server may make its ids from the call itself.
+        trusts_calls = turn and self._dialect.host not in ("compatible", "self-hosted", "litellm")
+        if any(_has_unique_id(one) and (trusts_calls or one.kind == "thinking") for one in read):
             seen = self._chain[self._spans[turn - 1].stop if turn else 1]
         else:
             seen = self._head + self._chain[self._spans[turn].start if turn < len(self._spans) else -1]
