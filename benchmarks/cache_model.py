@@ -4,7 +4,6 @@ import sys
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +11,12 @@ import numpy as np
 
 from benchmarks.own_policy import HIT_SHARE, Comparison, replay_own_policy
 from cacheplan.cost_models.catalog import ModelOverride, find_model
-from cacheplan.cost_models.models import Model, Usage
+from cacheplan.cost_models.models import Model
 from cacheplan.cost_models.rules import BEST_EFFORT
 from cacheplan.errors import MalformedRequestError
 from cacheplan.providers.cache import PrefixCache, billed_as
 from cacheplan.providers.plain import dig
-from cacheplan.simulations.audit.as_sent import SentRequest, read_sent
+from cacheplan.simulations.audit.as_sent import read_sent
 from cacheplan.simulations.audit.continuations import Continuation, linked, starts_turn
 from cacheplan.simulations.audit.misses import TOLERANCE
 from cacheplan.simulations.readers import read_traces
@@ -42,13 +41,6 @@ class Exchange(NamedTuple):
         return "Anthropic" if "claude" in name else "OpenAI" if name.startswith("gpt") else "other"
 
 
-def predict(cache: PrefixCache, sent: SentRequest, prompt: float, now: float = 0.0) -> Usage:
-    """As the planner predicts, but at the sender's own markers, and with its sizes scaled to the recorded `prompt`."""
-    view = replace(sent.view, scale=sent.view.scale * prompt / sent.view.size)
-    writes = [view.point(at, long) for at, long in sent.writes.items()]
-    return cache.serve(writes, prompt, now, [view.point(at) for at in sent.lookups])
-
-
 def follow_up_requests(folder: Path) -> Iterator[Exchange]:
     """Every request of a cassette but its first, which may hit what an earlier test left in the cache."""
     for trace in read_traces(folder / name for name in CASSETTES):
@@ -61,7 +53,7 @@ def follow_up_requests(folder: Path) -> Iterator[Exchange]:
                 sent = read_sent(link.call.request or {}, trace.api, model)
             except MalformedRequestError:  # the conversation has moved to another API
                 continue
-            predicted = predict(caches[model.name], sent, prompt) if sent else billed_as(0, 0, 0, prompt)
+            predicted = sent.predicted(caches[model.name], prompt) if sent else billed_as(0, 0, 0, prompt)
             if last:
                 read = min(last.usage.prompt, prompt)
                 naive = billed_as(read, read, read if model.cache.kind == "automatic" else prompt, prompt)

@@ -16,8 +16,8 @@ from cacheplan.integrations.pipeline.call import CallPipeline
 from cacheplan.integrations.planner import CallOptions, Planner
 from cacheplan.integrations.runner import seconds_in
 from cacheplan.integrations.sdk.call import Wrapping
-from cacheplan.integrations.sdk.route import for_own_request
 from cacheplan.integrations.sdk.rounds import with_body
+from cacheplan.integrations.sdk.route import for_own_request
 from cacheplan.integrations.sdk.streams import Tap
 from cacheplan.planner.plan import Plan
 from cacheplan.planner.request.prompt import short_hash

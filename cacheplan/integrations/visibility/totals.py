@@ -74,3 +74,21 @@ class Totals:
     def would_save_usd(self) -> float:
         """Simulated, for observe-only calls: against plain caching, or against what they cost if that was less."""
         return min(self.observe_only_usd, self.observe_only_plain_caching_usd) - self.simulated_usd
+
+    def __str__(self) -> str:
+        """The main figures in one line. `repr` has them all."""
+        planned = (
+            f"{self.measured_calls:,} planned calls: ${self.spent_usd:,.4f} spent, about ${abs(self.saved_usd):,.4f} "
+            f"{'more' if round(self.saved_usd, 4) < 0 else 'less'} than with the provider's automatic caching"
+        )
+        observed = (
+            f"{self.observe_only_calls:,} observed calls: ${self.observe_only_usd:,.4f} spent, "
+            f"and planning would have saved ${self.would_save_usd:,.4f} (simulated)"
+        )
+        parts = {
+            planned: self.measured_calls or not self.observe_only_calls,
+            observed: self.observe_only_calls,
+            f"{self.unplanned_calls:,} unplanned calls are not counted": self.unplanned_calls,
+            f"{self.unpriced_calls:,} calls have no known price": self.unpriced_calls,
+        }
+        return "; ".join(part for part, applies in parts.items() if applies)

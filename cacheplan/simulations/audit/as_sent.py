@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cacheplan.cost_models.models import Model
+from cacheplan.cost_models.models import Model, Usage
 from cacheplan.planner.log import PlanLog
 from cacheplan.planner.request.declarations import without_tags
 from cacheplan.planner.request.prompt import Head, PromptView
@@ -14,7 +14,7 @@ from cacheplan.planner.settings import Settings
 from cacheplan.planner.state.records import NO_EDITS
 from cacheplan.providers.apis import dialect_for
 from cacheplan.providers.blocks import Block, Kind
-from cacheplan.providers.cache import key_parameters
+from cacheplan.providers.cache import PrefixCache, key_parameters
 from cacheplan.providers.cache_lookup import writes_and_lookups
 from cacheplan.providers.plain import canonical, digest_of
 from cacheplan.routines import run
@@ -33,6 +33,12 @@ class SentRequest(NamedTuple):
     lookups: list[int]
     fields: Mapping[str, Any]
     tool_names: list[str]
+
+    def predicted(self, cache: PrefixCache, prompt: float, now: float = 0.0) -> Usage:
+        """As the planner predicts, but at the sender's own markers, and with sizes scaled to the reported `prompt`."""
+        view = replace(self.view, scale=self.view.scale * prompt / self.view.size)
+        writes = [view.point(at, long) for at, long in self.writes.items()]
+        return cache.serve(writes, prompt, now, [view.point(at) for at in self.lookups])
 
 
 def read_sent(request: Mapping[str, Any], api: str, model: Model) -> SentRequest | None:

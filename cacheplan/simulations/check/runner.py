@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from cacheplan.cost_models.catalog import ModelOverride, find_model
@@ -114,9 +113,7 @@ class Check:
         """Scaled to the size of the whole `prompt`, since it is the cache that is tested and not our token count."""
         sent = read_sent(request, self.connection.dialect.api, self.model)
         assert sent is not None  # our requests hold their whole prompt
-        view = replace(sent.view, scale=sent.view.scale * prompt / sent.view.size)
-        writes = [view.point(at, long) for at, long in sent.writes.items()]
-        return cache.serve(writes, prompt, now, [view.point(at) for at in sent.lookups])
+        return sent.predicted(cache, prompt, now)
 
     def _quoted(self) -> Quote:
         trials = list(rule_trials(self._writer, _USUAL_CHARS_PER_TOKEN, self._wait))

@@ -50,7 +50,8 @@ def as_logged(rules: CacheRules, hit: LoggedHit | None) -> CacheRules:
         return rules
     was_due = rules.hit_chance(hit.idle_seconds, hit.long and rules.long_seconds > 0) > 0.5
     if rules.kind == "automatic" or (was_due and hit.of_cached < _NEARLY_ALL):
-        return _AsItFell(rules.kind, rules.min_tokens, rules.hit_rates, rules.long_seconds, share=hit.of_prompt)
+        as_it_fell = rules.kind, rules.min_tokens, rules.hit_rates, rules.long_seconds
+        return _AsItFell(*as_it_fell, max_tokens=rules.max_tokens, share=hit.of_prompt)
     return rules
 
 

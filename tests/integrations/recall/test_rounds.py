@@ -367,13 +367,23 @@ def test_a_long_run_with_edits_and_look_ups_is_never_refused(kind, model, seed):
     assert totals.surprise_misses == 0 and totals.spent_usd == pytest.approx(scene.provider.cost_usd)
 
 
-@pytest.mark.parametrize("call_id", ["call_0", "call_read_file_0", "chatcmpl-tool-0", "READ_CUSTOMER_FILE_1"])
-def test_a_call_id_that_every_conversation_gets_brings_no_look_up_into_another(call_id):
+@pytest.mark.parametrize(
+    ("call_id", "model"),
+    [
+        *((one, "gpt-5.5") for one in ("call_0", "call_read_file_0", "chatcmpl-tool-0", "READ_CUSTOMER_FILE_1")),
+        ("call_9F86D081884C7D659A2F", "deepseek-chat"),  # another vendor's server may hash the call
+    ],
+)
+def test_a_call_id_that_every_conversation_gets_brings_no_look_up_into_another(call_id, model):
     scene, tool = Scene(ChatAgent, shortened=False), "READ_CUSTOMER_FILE"
     tools = [{"type": "function", "function": {"name": tool, "parameters": {"type": "object"}}}]
 
     def with_that_id(body):
-        response = scene.provider.http_client().post("http://provider.test/v1/chat/completions", json=body).json()
+        response = (
+            scene.provider.http_client()
+            .post("http://provider.test/v1/chat/completions", json=body | {"model": "gpt-5.5"})
+            .json()
+        )
         for call in response["choices"][0]["message"].get("tool_calls") or ():
             call["id"] = call_id if call["function"]["name"] == tool else call["id"]
         return httpx2.Response(200, json=response)
@@ -383,8 +393,8 @@ def test_a_call_id_that_every_conversation_gets_brings_no_look_up_into_another(c
     for name, looks_up in (("ann-secret", True), ("bob", False)):
         scene.script = [asks(("recall_history", {"query": name}))] * looks_up + [asks((tool, {})), Reply("Done.")]
         messages = [user("Hi"), {"role": "assistant", "content": "Hello!"}, user(f"I am {name}.")]
-        reply = create(model="gpt-5.5", tools=tools, messages=messages).choices[0].message
+        reply = create(model=model, tools=tools, messages=messages).choices[0].message
         messages += [reply, {"role": "tool", "tool_call_id": call_id, "content": "Read."}]
-        create(model="gpt-5.5", tools=tools, messages=messages)
+        create(model=model, tools=tools, messages=messages)
         sent = json.dumps(seen[-1][1]["messages"])
         assert ("recall_history" in sent) == ("ann-secret" in sent) == looks_up

@@ -157,6 +157,14 @@ def test_prompts_that_are_cached_or_share_nothing_draw_no_warning(api, model, ca
     assert not caplog.text
 
 
+def test_a_shared_system_prompt_before_a_long_new_history_draws_no_warning(caplog):
+    rig = Rig()
+    for number in range(8):
+        history = [user(f"Task {number}."), {"role": "assistant", "content": filler(1500, number)}, user("Go on.")]
+        rig.call(rig.request(history, filler(4000, "rules")))
+    assert not caplog.text
+
+
 def documents_bill(order, gap=1.0):
     rig, manuals = Rig(), [filler(4000, number) for number in range(max(order) + 1)]
     for question, number in enumerate(order):

@@ -1,6 +1,5 @@
 import pytest
 
-from benchmarks.cache_model import predict
 from cacheplan import volatile
 from cacheplan.cost_models.catalog import find_model
 from cacheplan.providers.cache import PrefixCache
@@ -14,8 +13,8 @@ def second(first, then, api="anthropic", gap=10):
     """The usage of `then`, in tokens of which `first` has 10,000."""
     model = find_model(first["model"])
     cache, one, two = PrefixCache(model.cache), read_sent(first, api, model), read_sent(then, api, model)
-    predict(cache, one, 10_000)
-    return predict(cache, two, 10_000 * two.view.size / one.view.size, gap)
+    one.predicted(cache, 10_000)
+    return two.predicted(cache, 10_000 * two.view.size / one.view.size, gap)
 
 
 def about(*usage):
