@@ -29,7 +29,7 @@ def command(
     from cacheplan.proxy.server import listen, url_of
     from cacheplan.proxy.workers import log_to_stderr, serve
 
-    if workers > 1 and not given["store"]:
+    if workers > 1 and given["store"] in (None, "", "memory"):
         raise SettingsError("workers must share their state: add --store sqlite:///cacheplan.db, or a Redis URL")
     admission = Admission.of([*allow_host, f"[{host}]" if ":" in host else host], allow_origin)
     config = proxy_config(admission=admission, **given)

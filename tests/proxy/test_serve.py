@@ -86,6 +86,7 @@ def test_workers_do_not_outlive_a_supervisor_that_is_killed(upstream, tmp_path):
     ("arguments", "message"),
     [
         (["--workers", "2"], "--store"),
+        (["--workers", "2", "--store", "memory"], "share their state"),
         (["--upstream", "api.test"], "http://"),
         (["--port", "8123", "--upstream", "http://localhost:8123"], "own address"),
         (["--observe-only", "--recall"], "--observe-only"),
