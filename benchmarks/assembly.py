@@ -1,4 +1,4 @@
-"""Careless prompts through cacheplan and its peers, beside an expert's layout. The imitation provider bills them."""
+"""Careless prompts through cacheplan and its peers, beside a reference layout. The imitation provider bills them."""
 
 import logging
 from collections import defaultdict
@@ -160,7 +160,7 @@ def _part(target: Target, text: str, marker: str, long: bool) -> dict[str, Any]:
 
 
 def as_tool_results(provider: FakeProvider, target: Target, _: ExitStack) -> Send:
-    """The expert's agent: its output is in tool results, and cacheplan shortens them."""
+    """The reference's agent: its output is in tool results, and cacheplan shortens them."""
     client = cacheplan.wrap(target.client(provider), planner=cacheplan.Planner(clock=provider.clock))
     histories: dict[int, list[Any]] = defaultdict(list)
 
@@ -192,7 +192,7 @@ def bill(application: str, target: Target, way: Callable[..., Send], seed: int =
 
 
 def _send_together(send: Send, calls: list[Call], provider: FakeProvider, in_turn: bool) -> None:
-    """The expert sends a burst `in_turn`, or at least its first call alone, which costs the same."""
+    """The reference sends a burst `in_turn`, or at least its first call alone, which costs the same."""
     if in_turn or len(calls) == 1:
         for call in calls:
             send(call)
@@ -203,7 +203,7 @@ def _send_together(send: Send, calls: list[Call], provider: FakeProvider, in_tur
 
 
 def hand_arranged(application: str, target: Target, seed: int = 0, scale: float = 1.0) -> tuple[float, float]:
-    """The expert's bill with the default lifetime, and with the best choice of lifetimes."""
+    """The reference's bill with the default lifetime, and with the best choice of lifetimes."""
     has_long = target.has_markers and target.api != "openai-chat"
     choices = [(), ("shared",), ("shared", "own")] if has_long else [()]
     bills = [bill(application, target, partial(by_hand, long), seed, scale) for long in choices]
@@ -230,10 +230,12 @@ def row(application: str, target: Target, seed: int, peers: bool) -> list[str]:
 @click.option("--peers/--no-peers", default=True, help="Also run LangChain and LiteLLM.")
 def main(seed: int, only: str, peers: bool) -> None:
     logging.getLogger("cacheplan").setLevel(logging.ERROR)
-    columns = ["cacheplan", "By hand", "By hand, short lifetime", "Automatic", "LangChain", "LiteLLM"]
+    columns = ["cacheplan", "Reference", "Reference, short lifetime", "Automatic", "LangChain", "LiteLLM"]
     for target in TARGETS:
         rows = [row(name, target, seed, peers) for name in APPLICATIONS if only in name]
-        click.echo(table([f"{target.model}, {target.api}", *columns, "Over by hand", "Over the best peer"], *rows))
+        click.echo(
+            table([f"{target.model}, {target.api}", *columns, "Over the reference", "Over the best peer"], *rows)
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Applications as a newcomer writes them, each beside the same prompt as an expert would lay it out."""
+"""Applications as a newcomer writes them, each beside the same prompt in a careful reference layout."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,7 @@ MINUTE = 60.0
 
 
 class Text(NamedTuple):
-    """A block of a layout that was arranged by hand, and whose marker follows it, if any."""
+    """A block of a reference layout, and whose marker follows it, if any."""
 
     text: str
     marker: Literal["", "shared", "own"] = ""

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Literal, Self, Unpack
 
+from cachetools import LRUCache
+
 from cacheplan.errors import MalformedRequestError, SettingsError
 from cacheplan.integrations.background import Background
 from cacheplan.integrations.bursts.shared import Bursts
@@ -14,7 +16,7 @@ from cacheplan.integrations.bursts.turn import Turn
 from cacheplan.integrations.context import HINTS
 from cacheplan.integrations.forking import ForkSafe
 from cacheplan.integrations.genai.cache_ledger import CacheLedger
-from cacheplan.integrations.guard import log_failure
+from cacheplan.integrations.guard import contained, log_failure
 from cacheplan.integrations.jobs import SpecialistJobs
 from cacheplan.integrations.kept_queries import KeptQueries, QueriesOf
 from cacheplan.integrations.kept_rounds import KeptRounds
@@ -87,6 +89,7 @@ class Planner(ForkSafe):
         self.explicit_caches = CacheLedger(self._reporter, clock)
         self.call_memory, self._queries = CallMemory(clock), KeptQueries()
         self.servers = KnownServers(clock)
+        self._forgotten_at: LRUCache[str, float] = LRUCache(1000)
         self.kept_rounds = KeptRounds(self._services, clock, self.settings.state_ttl_seconds)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -107,6 +110,7 @@ class Planner(ForkSafe):
         """`request` is the SDK's keywords, with the raw history; it is never modified."""
         runner, routine = self._begin(request, api, options, preview=False)
         runner.run(routine)
+        self._forget_again(runner)
         if runner.late:
             with self._background.taking_over(runner) as noting:
                 runner.run(noting)
@@ -117,6 +121,7 @@ class Planner(ForkSafe):
         try:
             await runner.arun(routine)
         finally:
+            self._forget_again(runner)
             if runner.late:
                 with self._background.taking_over(runner) as noting:
                     await runner.arun(noting)
@@ -187,6 +192,21 @@ class Planner(ForkSafe):
 
     def forget(self, tenant: str = "") -> None:
         """Deletes all that the store and this process hold for a tenant."""
+        with self._lock:
+            self._forgotten_at[tenant] = time.perf_counter()
+        self._delete(tenant)
+
+    def _forget_again(self, runner: EffectRunner) -> None:
+        """A plan that was under way has saved what it had read before."""
+        if self._forgotten_at:
+            with self._lock:
+                was_overtaken = self._forgotten_at.get(runner.plan.tenant, 0.0) > runner.started
+            if was_overtaken:
+                runner.late.clear()
+                with contained("forgetting a tenant"):
+                    self._delete(runner.plan.tenant)
+
+    def _delete(self, tenant: str) -> None:
         self._background.scheduler.cancel_all(tenant)
         self._jobs.forget(tenant)
         self.kept_rounds.forget(tenant)

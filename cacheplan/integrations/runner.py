@@ -94,10 +94,11 @@ class EffectRunner:
 
     async def arun(self, routine: Routine[T]) -> T:
         self.deadline.is_async, self._cancelled = True, None
-        result = await arun(routine, self._aperform, self.services.lock)
-        if self._cancelled:
-            raise self._cancelled
-        return result
+        try:
+            return await arun(routine, self._aperform, self.services.lock)
+        finally:
+            if self._cancelled:
+                raise self._cancelled
 
     def _perform(self, effect: Effect) -> Any:
         began = time.perf_counter()

@@ -142,6 +142,8 @@ def _finish(call: CallInProgress, decision: Decision, before: PromptView) -> Non
     step, last, log = call.step, call.stored.step, call.log
     if decision.chosen.edit.action != "preserve":
         step.action, step.preparing_since = decision.chosen.edit.action, 0
+    if decision.chosen.edit.copied is not None:
+        log.notes.append("some of the user's earlier messages could not fit the window and were left out")
     if log.summary_pending:
         step.preparing_since = log.call
     step.layout = decision.view.layout.id

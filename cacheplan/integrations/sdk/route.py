@@ -26,6 +26,8 @@ class Route:
     def as_keywords(self, body: Mapping[str, Any]) -> Json:
         """The request as the planner reads and writes it. `as_arguments` is the way back."""
         request = {key: value for key, value in body.items() if type(value).__name__ not in _ABSENT}
+        # The bare client would have read the caller's lists by the time that a call first waits.
+        request |= {key: list(value) for key, value in request.items() if type(value) is list}
         given = {name: value for name, value in self._headers.items() if isinstance(value, str)}
         if not any(name.lower() == _BETA for name in given):
             # A beta that the planner adds must join the client's own, not replace them.

@@ -78,17 +78,18 @@ class Totals:
     def __str__(self) -> str:
         """The main figures in one line. `repr` has them all."""
         planned = (
-            f"{self.measured_calls:,} planned calls: ${self.spent_usd:,.4f} spent, about ${abs(self.saved_usd):,.4f} "
-            f"{'more' if round(self.saved_usd, 4) < 0 else 'less'} than with the provider's automatic caching"
+            f"Planned calls: {self.measured_calls:,}, with ${self.spent_usd:,.4f} spent, "
+            f"about ${abs(self.saved_usd):,.4f} {'more' if round(self.saved_usd, 4) < 0 else 'less'} "
+            "than with the provider's automatic caching"
         )
         observed = (
-            f"{self.observe_only_calls:,} observed calls: ${self.observe_only_usd:,.4f} spent, "
+            f"Observed calls: {self.observe_only_calls:,}, with ${self.observe_only_usd:,.4f} spent, "
             f"and planning would have saved ${self.would_save_usd:,.4f} (simulated)"
         )
         parts = {
             planned: self.measured_calls or not self.observe_only_calls,
             observed: self.observe_only_calls,
-            f"{self.unplanned_calls:,} unplanned calls are not counted": self.unplanned_calls,
-            f"{self.unpriced_calls:,} calls have no known price": self.unpriced_calls,
+            f"Unplanned calls, which are not counted: {self.unplanned_calls:,}": self.unplanned_calls,
+            f"Calls with no known price: {self.unpriced_calls:,}": self.unpriced_calls,
         }
-        return "; ".join(part for part, applies in parts.items() if applies)
+        return ". ".join(part for part, applies in parts.items() if applies)

@@ -1,48 +1,56 @@
-"""Which of the user's messages a summary keeps verbatim, in a chat so long that they fill the window by themselves.
+"""Which messages a summary keeps verbatim, in a chat so long that they fill the window by themselves.
 
 Keeping all that fit would leave every later call at the window's edge, with an edit forced every few turns.
 """
+
+from itertools import groupby
 
 from cacheplan.planner.request.prompt import PromptView, has_media
 from cacheplan.providers.blocks import Kind
 
 # Shares of the window.
-_CROWDED_SHARE, _KEPT_SHARE, _LEAST_LOST_SHARE = 0.5, 0.25, 0.05
-_LARGEST_TURN_SHARE = 0.02
-"""A larger message is a document, which goes only if it cannot fit."""
+_DOCUMENT_SHARE, _LARGE_DOCUMENT_SHARE, _LEAST_LOST_SHARE = 0.02, 0.1, 0.05
+# Shares of the room that is left beside what always stays.
+_CROWDED_SHARE, _KEPT_SHARE = 0.5, 0.25
+_GROWN = 1.05
 
 
 def thinned(view: PromptView, cut: int, window: float) -> tuple[int, ...] | None:
-    """What a summary would copy, less the oldest of the user's ordinary messages. None if those take little room.
+    """What a summary would copy, less the oldest messages. None if they take little room.
 
-    The first message and pinned text stay. What an earlier summary left out does not come back.
+    The user's ordinary messages, the user's documents and system messages each get a share. The first message, pinned
+    text and large documents stay. What an earlier summary left out does not come back.
     """
-    history, layout, blocks, room = view.prompt.history, view.layout, view.prompt.history.blocks, window / view.scale
+    history, layout, blocks = view.prompt.history, view.layout, view.prompt.history.blocks
     later = (at for at in range(max(layout.cut, view.anchor), cut) if history.is_copied(at))
     copied = [*layout.copied, *(at for at in later if not (has_media(blocks[at]) and layout.hides(at)))]
-    ordinary = [
-        at
-        for at in copied
-        if (block := blocks[at]).kind == Kind.USER
-        and at > history.turns[0]
-        and block.tokens < _LARGEST_TURN_SHARE * room
-        and not (block.pinned or block.links)
-    ]
-    tokens, gone = sum([blocks[at].tokens for at in ordinary]), set()
-    if tokens < _CROWDED_SHARE * room and not has_outgrown(view):
+    may_go = (at for at in copied if at > history.turns[0] and blocks[at].kind in (Kind.USER, Kind.SYSTEM))
+    by_kind: dict[tuple[Kind, bool], list[tuple[float, list[int]]]] = {}
+    for _, some in groupby(may_go, lambda at: blocks[at].message):
+        indexes = [at for at in some if not (blocks[at].pinned or blocks[at].links)]
+        if indexes and (tokens := _tokens(view, indexes)) < _LARGE_DOCUMENT_SHARE * window:
+            kind = blocks[indexes[0]].kind, tokens >= _DOCUMENT_SHARE * window
+            by_kind.setdefault(kind, []).append((tokens, indexes))
+    crowd = sum(tokens for messages in by_kind.values() for tokens, _ in messages)
+    room = window - view.tokens(view.anchor) - (_tokens(view, copied) - crowd)
+    if not has_outgrown(view) and not 0 < _CROWDED_SHARE * room < crowd:
         return None
-    for at in ordinary:
-        if tokens <= _KEPT_SHARE * room:
-            break
-        tokens -= blocks[at].tokens
-        gone.add(at)
+    gone: set[int] = set()
+    for messages in by_kind.values():
+        left = _KEPT_SHARE * room
+        for tokens, indexes in reversed(messages):
+            left -= tokens
+            gone.update(indexes if left < 0 else ())
     return tuple(at for at in copied if at not in gone)
 
 
 def has_outgrown(view: PromptView) -> bool:
-    """Whether the window has already forced out some of the user's messages."""
-    layout, history = view.layout, view.prompt.history
-    if not (layout.forced_window and layout.cut):
-        return False
-    said = history.sums[layout.cut].copied - history.sums[layout.start].copied
-    return said - sum([history.blocks[at].tokens for at in layout.copied]) > _LEAST_LOST_SHARE * layout.forced_window
+    """Whether a window like the present one has already forced out some of what summaries copy."""
+    prompt, forced = view.prompt, view.layout.forced_window
+    window = min(prompt.limit, prompt.learned_window - prompt.output_reserve)
+    return window <= _GROWN * forced and view.copies_lost > _LEAST_LOST_SHARE * forced
+
+
+def _tokens(view: PromptView, indexes: list[int]) -> float:
+    blocks = view.prompt.history.blocks
+    return sum([blocks[at].tokens for at in indexes]) * view.scale

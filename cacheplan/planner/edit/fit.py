@@ -6,7 +6,7 @@ from itertools import product
 from operator import sub
 
 from cacheplan.planner.decide.candidates import Candidates, Edit
-from cacheplan.planner.decide.long_chats import thinned
+from cacheplan.planner.decide.long_chats import has_outgrown, thinned
 from cacheplan.planner.decide.window import SizeLimits, fits, least_size, surely_too_large
 from cacheplan.planner.edit.apply import apply
 from cacheplan.planner.edit.layouts import with_stubs
@@ -68,8 +68,6 @@ def force_fit(candidates: Candidates, room: SizeLimits, log: PlanLog) -> Routine
             if edited is None and edit.route != "local":
                 edited = yield from apply(edit := edit._replace(route="local", fee_usd=0.0), candidates, log)
             if edited is not None and fits(edited, room.limit):
-                if edit.copied is not None:
-                    log.notes.append("some of the user's earlier messages could not fit the window and were left out")
                 return edited if edit.copied is None else _forced(edited, room), edit
             recent = recent or edit.action == "summarize"
     return None
@@ -94,7 +92,12 @@ def _edits_by_harm(candidates: Candidates, room: SizeLimits) -> Iterator[tuple[i
         }
     )
     for cut in cuts[:1]:
-        yield cut, _for_a_long_chat(candidates, cut, room)
+        if (copied := _for_a_long_chat(candidates, cut, room)) is not None:
+            if room.resends and not (room.refused or has_outgrown(view)):
+                return  # a summary would gain only a few turns, so the provider is left to judge
+            if room.refused or surely_too_large(view.unedited, room):
+                edit = candidates.summarize(cut, copied=copied, budget=0.0)
+                yield cut, iter([edit] * (edit.size <= limit))
         yield cut, _within(candidates, cut, limit, _GOALS)
     yield from ((cut, _within(candidates, cut, limit, [goal])) for goal in _GOALS for cut in cuts[1:])
     # Where a refusal can be recovered from, not even a lower bound will do: the window itself could be out of date.
@@ -109,14 +112,10 @@ def _within(candidates: Candidates, cut: int, limit: float, goals: Iterable[floa
         yield from (edit for edit in edits if edit.size <= goal * limit and edit.size < candidates.view.size)
 
 
-def _for_a_long_chat(candidates: Candidates, cut: int, room: SizeLimits) -> Iterator[Edit]:
-    """Where the user's messages leave no room to go on, and the caller's own request would surely be refused."""
-    view = candidates.view
-    if candidates.summarize(cut).size <= _GOALS[0] * room.limit:
-        return
-    if (copied := thinned(view, cut, room.window)) is not None and surely_too_large(view.unedited, room):
-        edit = candidates.summarize(cut, copied=copied, budget=0.0)
-        yield from [edit] * (edit.size <= _GOALS[0] * room.limit)
+def _for_a_long_chat(candidates: Candidates, cut: int, room: SizeLimits) -> tuple[int, ...] | None:
+    """What to copy, if many messages that summaries keep have come to leave no room to go on."""
+    has_room = min(candidates.summarize(cut).size, candidates.compress(cut).size) <= _GOALS[0] * room.limit
+    return None if has_room else thinned(candidates.view, cut, room.window)
 
 
 def _without_users_text(candidates: Candidates, cuts: Sequence[int], limit: float) -> Iterator[Edit]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from operator import attrgetter, eq
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
@@ -34,6 +34,17 @@ _SNAPSHOT_BYTES, _BLOCK_BYTES = 4000, 600
 _MESSAGES_SPLIT = 64
 """A prefix that conversations share does not reach further than this."""
 _message_of = attrgetter("message")
+
+
+class _Taken(NamedTuple):
+    """A message as it was at one moment. Its owner may change it while a long history is being read."""
+
+    plain: Json
+    guard: Any
+    order: int
+
+
+_Parse: TypeAlias = Callable[[int], tuple[_Taken, Message]]
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
@@ -102,14 +113,14 @@ class Snapshot:
             self.head,
         )
 
-    def put(self, index: int, message: Any, read: Message, keep_copy: bool = False) -> None:
+    def put(self, index: int, taken: _Taken, read: Message, keep_copy: bool = False) -> None:
         """Adds a message, or replaces one whose blocks are the same. `keep_copy` keeps our copy of it as well."""
-        at, given, blocks = slice(index, index + 1), guard(message), read.blocks
+        at, given, blocks = slice(index, index + 1), taken.guard, read.blocks
         self.given[at] = [given]
         if not keep_copy:
             self.messages[at], self.kept[at] = [read.plain], [given if given == read.plain else guard(read.plain)]
             has_json = any(_is_call(block) or block.kind == Kind.SYSTEM for block in blocks)
-            self.orders[at] = [ordered_hash(message) if has_json else 0]
+            self.orders[at] = [taken.order if has_json else 0]
         held = self.blocks_of(index) if index < len(self.sizes) else blocks
         size = size_of(given, self.messages[index], self.kept[index], held, read.signers) + _BLOCK_BYTES * len(blocks)
         self.size += size - sum(self.sizes[at])
@@ -144,14 +155,25 @@ class Snapshots:
     ) -> Routine[Snapshot]:
         """`scope` starts with the tenant. `offset` is the first message's place in the caller's list."""
 
+        taken: dict[int, _Taken] = {}
+
+        def place_of(index: int) -> str:
+            return f"{dialect.history_key}[{index + offset}]"
+
+        def take(index: int) -> None:
+            with faults_at(place_of(index)):
+                message = messages[index]
+                taken[index] = _Taken(plain_object(message), guard(message), ordered_hash(message))
+
         def as_given(index: int) -> Message:
-            place = f"{dialect.history_key}[{index + offset}]"
-            with faults_at(place):
-                read = Message(*dialect.read_message(plain_object(messages[index]), index, sizer))
+            with faults_at(place := place_of(index)):
+                read = Message(*dialect.read_message(taken[index].plain, index, sizer))
             return read_declared(dialect, read, sizer, place, self._keyring, empty.settings.data_pattern)
 
-        def parse(index: int) -> Message:
-            return split_up(dialect, ordered(dialect, as_given(index), old.shapes, sizer), old.shapes, sizer)
+        def parse(index: int) -> tuple[_Taken, Message]:
+            take(index)
+            read = split_up(dialect, ordered(dialect, as_given(index), old.shapes, sizer), old.shapes, sizer)
+            return taken[index], read
 
         ignored = dialect.unstable_keys
         root = (*scope, _fingerprint(messages[0], ignored) if messages else 0)
@@ -159,7 +181,7 @@ class Snapshots:
         for index, signers in old.signers.items():
             if index < len(same) and signers.outdated(self._keyring):
                 same[index] = False
-        new = _shared_start(old, same, messages, parse, dialect)
+        new = _shared_start(old, same, parse, dialect)
         proven = _is_same_conversation(old, len(new.messages), len(messages), parse)
         if not proven:
             with_json = compress(range(len(new.orders)), new.orders)
@@ -167,6 +189,10 @@ class Snapshots:
             new = new if reordered is None else new.start(reordered)
 
         diverged, added = len(new.messages), list[Block]()
+        tip = len(messages) - _TIP_MESSAGES
+        new.root, new.key = root, (*root, tip, _fingerprint(messages[tip], ignored)) if tip > 0 else root
+        for index in range(diverged, len(messages)):
+            take(index)
         unread = yield from paced(as_given, range(diverged, len(messages)))
         if declared := [read for read in unread if read.sections]:
             new.has_parts |= any(one.assembly for read in declared for each in read.sections.values() for one in each)
@@ -180,7 +206,7 @@ class Snapshots:
             new.shapes = new.shapes | (yield from assembler.settled(splits))
 
         def add(index: int) -> None:
-            new.put(index, messages[index], read := split_up(dialect, unread[index - diverged], new.shapes, sizer))
+            new.put(index, taken[index], read := split_up(dialect, unread[index - diverged], new.shapes, sizer))
             added.extend(read.blocks)
 
         yield from paced(add, range(diverged, len(messages)))
@@ -188,8 +214,6 @@ class Snapshots:
             new.history = old.history.extended(added, old.first_block(diverged), dialect.results_come_first)
         if diverged and old.first_block(diverged) >= max(old.history.turn_ends[-1:], default=0):
             new.new_turns = len(new.history.turns) - len(old.history.turns)
-        tip = len(messages) - _TIP_MESSAGES
-        new.root, new.key = root, (*root, tip, _fingerprint(messages[tip], ignored)) if tip > 0 else root
         new.proven, new.replaces = proven, old.key if diverged + _TIP_MESSAGES > len(old.messages) else ()
         return new
 
@@ -234,29 +258,27 @@ def _split_proposals(
     return proposals
 
 
-def _shared_start(
-    old: Snapshot, same: list[bool], messages: Sequence[Any], parse: Callable[[int], Message], dialect: Dialect
-) -> Snapshot:
+def _shared_start(old: Snapshot, same: list[bool], parse: _Parse, dialect: Dialect) -> Snapshot:
     """The messages that mean what they did, whatever became of their markers and the order of their keys."""
     new = old.start(len(same))
     for index in [index for index, unchanged in enumerate(same) if not unchanged] if False in same else ():
-        read, before, copy = parse(index), old.blocks_of(index), new.messages[index]
+        (taken, read), before, copy = parse(index), old.blocks_of(index), new.messages[index]
         equal = new.kept[index] == copy and dialect.meaning(read.plain) == dialect.meaning(copy)
         compared = attrgetter("pinned", "volatile", "is_data", *(() if equal else ("digest",)))
         if [*map(compared, read.blocks)] != [*map(compared, before)]:
             return new.start(index)
-        new.put(index, messages[index], read, keep_copy=equal)
+        new.put(index, taken, read, keep_copy=equal)
     return new
 
 
-def _is_same_conversation(old: Snapshot, shared: int, count: int, parse: Callable[[int], Message]) -> bool:
+def _is_same_conversation(old: Snapshot, shared: int, count: int, parse: _Parse) -> bool:
     """Whether the first `shared` of `count` messages hold what only one conversation was sent: thinking, or a call."""
     if old.history.sums[old.first_block(shared)].thinking:
         return True
     if not any(_is_call(block) for index in compress(range(shared), old.orders) for block in old.blocks_of(index)):
         return False
     # Calls that are followed by different questions are the application's own examples.
-    return shared in (len(old.messages), count) or not any(block.kind == Kind.USER for block in parse(shared).blocks)
+    return shared in (len(old.messages), count) or not any(block.kind == Kind.USER for block in parse(shared)[1].blocks)
 
 
 def _is_call(block: Block) -> bool:

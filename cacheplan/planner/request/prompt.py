@@ -324,6 +324,15 @@ class PromptView:
         return history.cut_before(position)
 
     @property
+    def copies_lost(self) -> float:
+        """Tokens that the summary would have copied, had the window not forced them out."""
+        layout, history = self.layout, self.prompt.history
+        if not (layout.forced_window and layout.cut):
+            return 0.0
+        said = history.sums[layout.cut].copied - history.sums[layout.start].copied
+        return (said - sum([history.blocks[at].tokens for at in layout.copied])) * self.scale
+
+    @property
     def spelled(self) -> Spelled:
         """The texts that the layout puts in place of what it removes."""
         history = self.prompt.history

@@ -105,6 +105,7 @@ class RequestReader:
         dialect.check_parameters(fields)
         model = dialect.as_configured(fields, model)
         tools, opening, messages = dialect.split(request)
+        messages = list(messages)  # an async caller may go on using its own
         scope, offset = (tenant, dialect.api, dialect.host, model.name), dialect.history_offset(opening)
         read_content = partial(self._content, opening, fields, dialect, sizer, offset, now, assembler)
         content = yield from read_content(scope, messages)
