@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import time
+from itertools import product
 from random import Random
 from statistics import median
 from typing import Any
@@ -47,7 +48,7 @@ def _conversation(number: int) -> list[Json]:
     return [request_of(_API, source(0, 2000), history[: 3 + 2 * call]) for call in range(_CALLS)]
 
 
-async def _longest_stall(is_wrapped: bool, conversations: list[list[Json]], huge: list[Json]) -> float:
+async def _longest_stall(is_wrapped: bool, conversations: list[list[Json]], huge: list[Json], freezes: bool) -> float:
     """The most milliseconds of CPU between two ticks of a timer."""
     response_seconds = _SECONDS_PER_CONVERSATION * len(conversations)
     client = _client(is_wrapped, response_seconds)
@@ -59,6 +60,8 @@ async def _longest_stall(is_wrapped: bool, conversations: list[list[Json]], huge
 
     await converse(conversations[0][:1], 0)  # imports and the first forecast are start-up's
     gc.collect()
+    if freezes:  # as servers do after start-up, so that a full collection need not walk the imported modules
+        gc.freeze()
     calls = (converse(sent, number / len(conversations)) for number, sent in enumerate(conversations))
     work, longest = asyncio.gather(*calls, converse(huge, 2)), 0.0
     while not work.done():
@@ -66,19 +69,21 @@ async def _longest_stall(is_wrapped: bool, conversations: list[list[Json]], huge
         await asyncio.sleep(_TICK_SECONDS)
         longest = max(longest, time.process_time() - ticked)
     await work
+    gc.unfreeze()
     return 1000 * longest
 
 
 def event_loop(scale: Scale) -> Table:
     """The longest stall in ms, median of three runs. The loop serves about 200 calls a second."""
     conversations = [*map(_conversation, range(max(scale.long_run // _CALLS_PER_CONVERSATION, 1)))]
-    yield "", "bare client", "wrapped", "ratio"
-    for label, huge in (
-        (f"{len(conversations)} conversations", []),
-        (f"and a first request of {scale.headings[-1]} tokens", requests(_API, "files", scale.sizes[-1], 1)),
-    ):
+    yield "", "`gc.freeze()`", "bare client", "wrapped", "ratio"
+    loads = {
+        f"{len(conversations)} conversations": [],
+        f"and a first request of {scale.headings[-1]} tokens": requests(_API, "files", scale.sizes[-1], 1),
+    }
+    for freezes, (label, huge) in product((False, True), loads.items()):
         bare, wrapped = (
-            median(asyncio.run(_longest_stall(is_wrapped, conversations, huge)) for _ in range(_RUNS))
+            median(asyncio.run(_longest_stall(is_wrapped, conversations, huge, freezes)) for _ in range(_RUNS))
             for is_wrapped in (False, True)
         )
-        yield label, shown(bare), shown(wrapped), f"{wrapped / bare:.1f}x"
+        yield label, "yes" if freezes else "no", shown(bare), shown(wrapped), f"{wrapped / bare:.1f}x"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -28,6 +29,7 @@ class Server(NamedTuple):
     """
 
 
+@lru_cache(maxsize=256)
 def host_at(url: str, api: str, model: str) -> Host:
     """Who answers a request for `model` at this base URL or endpoint.
 
