@@ -95,7 +95,7 @@ class Candidates:
     appraisal: Appraisal | None = None
     """Reading the old text takes time, so until an edit is in sight, what it keeps and loses is taken to be typical."""
     _batches: dict[tuple[str, int, int, bool], StubBatch] = field(default_factory=dict, init=False)
-    _copied: dict[tuple[str, int], tuple[int, ...] | None] = field(default_factory=dict, init=False)
+    _copied: dict[tuple[str, int | None], tuple[int, ...] | None] = field(default_factory=dict, init=False)
 
     def edits(self) -> list[Edit]:
         """The optional edits worth pricing. After `appraise`, each comes with several cuts and budgets."""
@@ -223,7 +223,8 @@ class Candidates:
         view, history, written = self.view, self.view.prompt.history, self.settings.summary_tokens
         start = 0 if route == "native" else view.anchor
         kept = history.sums[cut].copied - history.sums[start].copied
-        copied = self._copied_in_long_chat(cut) if copied is None and route != "native" else copied
+        if copied is None and route != "native":
+            copied = self._copied_in_long_chat(None if budget == inf else cut)
         if copied is not None:
             kept = sum(history.blocks[index].tokens for index in copied)
         read = view.tokens(cut) - view.tokens(start)
@@ -262,15 +263,16 @@ class Candidates:
     def copied_tokens(self) -> float:
         """What a summary at the floor would keep verbatim."""
         view, history = self.view, self.view.prompt.history
-        if (copied := self._copied_in_long_chat(self.floor)) is not None:
+        if (copied := self._copied_in_long_chat(None)) is not None:
             return sum([history.blocks[index].tokens for index in copied]) * view.scale
         return max(history.sums[self.floor].copied - history.sums[view.anchor].copied, 0) * view.scale
 
-    def _copied_in_long_chat(self, cut: int) -> tuple[int, ...] | None:
-        view = self.view
-        if view.layout.forced_window and (key := (view.layout.id, cut)) not in self._copied:
-            self._copied[key] = thinned(view, cut, view.layout.forced_window) if has_outgrown(view) else None
-        return self._copied.get((view.layout.id, cut))
+    def _copied_in_long_chat(self, cut: int | None) -> tuple[int, ...] | None:
+        """Without a cut, what the last summary copied, which is as much as a typical one would."""
+        view, layout = self.view, self.view.layout
+        if layout.forced_window and (layout.id, cut) not in self._copied and has_outgrown(view):
+            self._copied[layout.id, cut] = layout.copied if cut is None else thinned(view, cut, layout.forced_window)
+        return self._copied.get((layout.id, cut))
 
     def _cost_on_prefix(self, end: int) -> float:
         model, tokens, written = self.view.prompt.model, self.view.tokens(end), self.settings.summary_tokens
