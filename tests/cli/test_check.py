@@ -8,6 +8,7 @@ import sys
 import threading
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -310,7 +311,9 @@ def test_ctrl_c_says_what_was_spent(rig):
     rig.provider.responder = responder
     rig.provider.script()
     rig.provider.script(hold=release)
-    with rig.start(SONNET, "--yes", stdin=subprocess.DEVNULL) as process:
+    # A test run that was started in the background passes on an ignored SIGINT.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with rig.start(SONNET, "--yes", stdin=subprocess.DEVNULL, preexec_fn=heed_ctrl_c) as process:
         assert arrived.wait(60)
         process.send_signal(signal.SIGINT)
         printed, said = process.communicate(timeout=60)
