@@ -57,10 +57,10 @@ class Rig:
     def answer_with(self, status, body):
         self.provider.accept = lambda *request: Answer(status, "application/json", [body.encode()])
 
-    def start(self, *arguments, stdin):
+    def start(self, *arguments, **options):
         command = [sys.executable, "-m", "cacheplan", "check", *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, stdin=stdin, env=os.environ | environment(self.url), **pipes)
+        return subprocess.Popen(command, env=os.environ | environment(self.url), **pipes, **options)
 
 
 @pytest.fixture
